@@ -50,7 +50,9 @@ install_system_packages() {
   local missing
   mapfile -t missing < <(list_missing) # again, since the new lists may offer other versions
   say "Installing ${missing[*]}"
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+  # A machine that has just started is often busy with its own updates, so wait for the lock.
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=600 "${missing[@]}" >&2
 }
 
 install_python_packages() {
