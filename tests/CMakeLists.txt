@@ -15,9 +15,11 @@ foreach(area base checkpoint comm config convert data embedding export kernels m
   endif()
 endforeach()
 
-# Again as on a processor without vector instructions, where all matrix products go to oneDNN.
-add_test(NAME kernels_baseline COMMAND test_kernels)
-set_tests_properties(kernels_baseline PROPERTIES ENVIRONMENT EMBTRAIN_TEST_DEVICE=cpu-baseline)
+# Again as on lesser processors, which run other vector code and other matrix products.
+foreach(level avx2 baseline)
+  add_test(NAME kernels_${level} COMMAND test_kernels)
+  set_tests_properties(kernels_${level} PROPERTIES ENVIRONMENT EMBTRAIN_TEST_DEVICE=cpu-${level})
+endforeach()
 
 add_library(test_loss MODULE reference/plugin.c)
 target_link_libraries(test_loss PRIVATE embtrain_options m)

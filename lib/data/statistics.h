@@ -22,6 +22,7 @@ struct FeatureStatistics {
 struct DataStatistics {
   std::map<std::string, FeatureStatistics> features;  // every feature of the config's tables, by name
   int64_t samples = 0;                                // 0 without data
+  int64_t eval_samples = 0;                           // set by whoever will evaluate
 };
 
 // From a few thousand samples spread over the data: the same on every rank and in every run. Samples that

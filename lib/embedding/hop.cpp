@@ -6,8 +6,6 @@
 namespace embtrain {
 namespace {
 
-constexpr int64_t kBlockAlignment = 8;  // 16 bytes even as bf16
-
 Channel channel_of(Direction direction) {
   return direction == Direction::forward ? Channel::vectors : Channel::vector_gradients;
 }
@@ -53,7 +51,7 @@ void Hop::allocate() {
 
 float* Hop::take(Segment& segment, int64_t floats) {
   const int64_t offset = segment.first + segment.size;
-  segment.size += round_up(floats, kBlockAlignment);
+  segment.size += floats;
   return counting_ ? nullptr : values_.data() + offset;
 }
 

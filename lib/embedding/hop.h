@@ -21,6 +21,7 @@ class Hop {
 
   void clear();
   void allocate();
+  // `floats` is from exchanged_floats().
   float* outgoing(int peer, int64_t floats) { return take(outgoing_[peer], floats); }
   float* incoming(int peer, int64_t floats) { return take(incoming_[peer], floats); }
 

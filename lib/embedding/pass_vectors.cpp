@@ -118,7 +118,7 @@ void PassVectors::place_blocks(const PassIds& ids) {
 
 void PassVectors::place_served(int source, int link_index, const IdList& list) {
   const Link& link = topology_.links()[link_index];
-  const int64_t floats = list.shape.bags * link.columns;
+  const int64_t floats = exchanged_floats(list.shape.bags, link.columns);
   const auto block = [&](float* data) { return contiguous(data, list.shape.bags, link.columns); };
   Matrix vectors;
   if (is_direct(link, source)) {
@@ -144,7 +144,8 @@ void PassVectors::place_asked(int link_index, const IdList& list) {
   if (is_direct(link, topology_.rank()) || (link.sums_within_node && link.part > 0)) return;
   if (link.part == 0) arrived_.begin(destination(link));
   const int sender = link.sums_within_node ? topology_.relay(link_index, topology_.rank()) : link.owner;
-  arrived_.add({to_samples_.incoming(sender, list.shape.bags * link.columns), list.positions});
+  arrived_.add(
+      {to_samples_.incoming(sender, exchanged_floats(list.shape.bags, link.columns)), list.positions});
 }
 
 Matrix PassVectors::destination(const Link& link) const {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/model/layout.h"
+#include "lib/plan/sizes.h"
 
 namespace embtrain {
 
@@ -26,9 +26,8 @@ void ReplicaGather::prepare(const RowGroups& groups, std::span<ShardUpdate> upda
                    "the counts of replicated tables' touched rows");
 
   int64_t floats = 0;
-  for (size_t at = 0; at < slots_.size(); ++at) {
-    floats += padded(slots_[at] * columns_of(at % tables_.size())) + padded(slots_[at]);
-  }
+  for (size_t at = 0; at < slots_.size(); ++at)
+    floats += gathered_floats(slots_[at], columns_of(at % tables_.size()));
   float* next = messages_.reserve(floats);
   float* next_squares = squares_.reserve(own_slots);
   lists_.clear();
@@ -38,9 +37,9 @@ void ReplicaGather::prepare(const RowGroups& groups, std::span<ShardUpdate> upda
     float* first = next;
     for (size_t i = 0; i < tables_.size(); ++i) {
       const int64_t slots = slots_of(rank, i);
-      const Matrix values{std::exchange(next, next + padded(slots * columns_of(i))), slots, columns_of(i),
-                          columns_of(i)};
-      auto* rows = reinterpret_cast<Row*>(std::exchange(next, next + padded(slots)));
+      const Matrix values{next, slots, columns_of(i), columns_of(i)};
+      next += gathered_floats(slots, columns_of(i));
+      auto* rows = reinterpret_cast<Row*>(next - padded(slots));
       lists_.push_back(
           {.shard = tables_[i], .ids = static_cast<uint32_t>(slots), .rows = rows, .vectors = values});
       if (rank != world.rank()) continue;

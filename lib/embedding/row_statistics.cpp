@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "lib/plan/sizes.h"
+
 namespace embtrain {
 
 RowStatistics::RowStatistics(const DeviceWorld& devices, const Plan& plan, std::span<const uint32_t> tables)
@@ -22,7 +24,7 @@ void RowStatistics::share(std::span<ShardUpdate> updates) {
   if (!needed_) return;
   size_t floats = 0;
   for (const Sharers& sharers : sharers_)
-    floats += updates[sharers.table].gradients.slots * sharers.ranks.size();
+    floats += shared_statistic_floats(updates[sharers.table].gradients.slots, std::ssize(sharers.ranks));
   float* next = squares_.reserve(floats);
   sends_.clear();
   receives_.clear();

@@ -16,7 +16,7 @@ enum class MemoryItem : uint8_t {
   activations,
   exchange,
   reader,
-  workspace,  // for grouping ids and summing their gradients
+  workspace,  // for grouping ids, summing their gradients and evaluating
   runtime,    // the program and its libraries
 };
 inline constexpr std::array<std::string_view, 10> kMemoryItemNames{

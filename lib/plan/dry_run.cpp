@@ -19,12 +19,18 @@ bool is_at_hand(const std::vector<std::string>& patterns) {
   return std::ranges::any_of(patterns, names_a_file);
 }
 
+// Evaluation data that is not here counts as plenty.
+DataStatistics with_evaluation(DataStatistics statistics, const Config& config, const Dataset* eval) {
+  if (!config.data.eval.empty()) statistics.eval_samples = eval != nullptr ? eval->samples() : INT32_MAX;
+  return statistics;
+}
+
 DataStatistics resolve(Config& config, World& world) {
   if (!is_at_hand(config.data.train)) {
     note("data.train ({}) is not here, so the plan rests on the config's rows and hints.",
          join(config.data.train));
     resolve_config_without_data(config);
-    return statistics_from_hints(config);
+    return with_evaluation(statistics_from_hints(config), config, nullptr);
   }
   const Dataset train(config.data.train);
   std::optional<Dataset> eval;
@@ -32,7 +38,7 @@ DataStatistics resolve(Config& config, World& world) {
   if (!eval && !config.data.eval.empty())
     note("data.eval ({}) is not here, so its ids do not count towards `rows: auto`.", join(config.data.eval));
   resolve_config(config, train, eval ? &*eval : nullptr, world);
-  return sample_statistics(config, train);
+  return with_evaluation(sample_statistics(config, train), config, eval ? &*eval : nullptr);
 }
 
 Device choose_device(const Config& config, const DryRunRequest& request) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/dense_ops.h"
 #include "lib/data/batch_stream.h"
 #include "lib/model/activations.h"
 #include "lib/plan/job.h"
@@ -73,6 +74,13 @@ void add_vectors(const Job& job, int64_t micro_batch_size, Cost& cost) {
   cost[TimeItem::lookup] = (joined + 4 * sequences * sizeof(float)) / job.speed.stream_bandwidth;
 }
 
+// Each bce loss has a histogram while the run evaluates.
+double evaluation_bytes(const Job& job) {
+  if (job.statistics.eval_samples == 0) return 0;
+  const auto histograms = std::ranges::count(job.config.model.losses, LossType::bce, &LossConfig::type);
+  return 1.0 * histograms * score_bin_capacity(job.statistics.eval_samples) * sizeof(ScoreBin);
+}
+
 double words_per_sample(const Job& job) {
   double words = job.layout.dense_inputs + std::ssize(job.config.model.losses);
   for (const FeatureLayout& feature : job.layout.features) {
@@ -103,6 +111,7 @@ Cost fixed_cost(const Job& job, int64_t micro_batch_size) {
   Cost cost;
   add_network(job, micro_batch_size, cost);
   add_vectors(job, micro_batch_size, cost);
+  cost[MemoryItem::workspace] = evaluation_bytes(job);
   cost[MemoryItem::runtime] = runtime_bytes(job);
   if (job.on_gpu()) return cost;
   cost[MemoryItem::reader] = reader_bytes(job, micro_batch_size);

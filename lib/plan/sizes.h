@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "lib/config/config.h"
@@ -39,6 +40,23 @@ constexpr int64_t id_list_words(int64_t bags, int64_t ids, bool has_offsets, boo
 // Of the outputs of a RouteTask.
 constexpr int64_t routed_words(int64_t bags, int64_t ids, int64_t parts) {
   return 2 * ids + parts * (2 * bags + 1);
+}
+
+// Of one list's vectors in an exchange. Blocks start on 16 bytes even as bf16.
+constexpr int64_t exchanged_floats(int64_t bags, int64_t columns) { return round_up(bags * columns, 8); }
+
+// Of the message in which a rank gives the others a replica's touched rows: their values, then their numbers.
+constexpr int64_t gathered_floats(int64_t slots, int64_t columns) {
+  return padded(slots * columns) + padded(slots);
+}
+
+// Of the squares that a column shard adds up: one for each slot and each shard that has the same rows.
+constexpr int64_t shared_statistic_floats(int64_t slots, int64_t sharers) { return slots * sharers; }
+
+// Of a histogram of evaluation scores, which has room to take in another rank's.
+inline constexpr int64_t kMostScoreBins = 1 << 20;
+constexpr int64_t score_bin_capacity(int64_t samples, int64_t most_bins = kMostScoreBins) {
+  return std::min(samples + 1, 2 * most_bins);
 }
 
 // What a feature that keeps a vector for each id needs beside the joined vectors.

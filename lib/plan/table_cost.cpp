@@ -180,7 +180,7 @@ void TableCost::add_replica(const TablePlan& plan, Cost& cost) const {
     cost[TimeItem::update] += 2 * bytes / job_.speed.stream_bandwidth;
     return;
   }
-  const double message = slots(region, own) * (region.columns + 1);
+  const double message = gathered_floats(whole(slots(region, own)), region.columns);
   job_.add_exchange(message * kWord, cost);
   cost[MemoryItem::exchange] += job_.buffer_bytes(message * job_.ranks);
   cost[TimeItem::update] += message * kWord / job_.speed.stream_bandwidth;
@@ -200,7 +200,8 @@ void TableCost::add_requests(const TablePlan& plan, Cost& cost) const {
     words += routed;
     cost[TimeItem::lookup] += job_.share * feature.ids / job_.speed.sort_rate;
   }
-  const double floats = (first.bags + (plan.sums_within_node() ? 0 : (parts - 1) * other.bags)) * table_.dim;
+  const double floats = exchanged_floats(
+      whole(first.bags + (plan.sums_within_node() ? 0 : (parts - 1) * other.bags)), table_.dim);
   const double narrow = job_.config.train.precision == Precision::bf16 ? 0.5 : 0;
   cost[MemoryItem::exchange] += job_.buffer_bytes(steps_of_ids_ * words + floats * (1 + narrow));
   cost[TimeItem::lookup] += (words + 4 * floats) * kWord / job_.speed.stream_bandwidth;
@@ -211,7 +212,7 @@ void TableCost::add_replies(const TablePlan& plan, const Region& region, const T
                             Cost& cost) const {
   const bool is_narrow = job_.config.train.precision == Precision::bf16;
   const double both_ways = 2 * (is_narrow ? 2 : kWord);
-  const double pooled = traffic.bags * region.columns;
+  const double pooled = exchanged_floats(whole(traffic.bags), region.columns);
   const double replied = plan.sums_within_node() ? pooled / plan.row_parts : pooled;
   // What a rank asks of itself is counted among its requests, and with one part it needs no buffer at all.
   double floats = replied * (job_.ranks - (plan.row_parts == 1 ? 2 : 1)) / job_.ranks;
@@ -224,7 +225,8 @@ void TableCost::add_replies(const TablePlan& plan, const Region& region, const T
   const double words = traffic.words * (job_.ranks - 1) / job_.ranks;
   cost[MemoryItem::exchange] += job_.buffer_bytes(steps_of_ids_ * words + floats * (is_narrow ? 1.5 : 1));
   if (!shares_statistics(region)) return;
-  const double squares = slots(region, traffic) * std::ssize(plan.shards) / plan.row_parts;
+  const double squares =
+      shared_statistic_floats(whole(slots(region, traffic)), std::ssize(plan.shards) / plan.row_parts);
   cost[MemoryItem::exchange] += job_.buffer_bytes(squares);
   job_.add_exchange(squares * kWord / job_.ranks, cost);
 }

@@ -56,12 +56,18 @@ void check_against_training(const Checkpoint& checkpoint, const Config& config, 
   }
 }
 
+Session open_session(const Config& config, const Dataset& data, ReadPurpose purpose, World& world) {
+  DataStatistics statistics = sample_statistics(config, data);
+  if (purpose == ReadPurpose::evaluate) statistics.eval_samples = data.samples();
+  return {config, statistics, world, false};
+}
+
 // A checkpoint's model in memory, and data that it has accepted.
 struct LoadedModel {
   LoadedModel(const InferenceRequest& request, ReadPurpose purpose, World& world)
       : checkpoint(Checkpoint::open(request.checkpoint, world)),
         data(request.data),
-        session(accepted_config(request, purpose, world), data, world, false) {
+        session(open_session(accepted_config(request, purpose, world), data, purpose, world)) {
     checkpoint.load(session.model.tensors(), world, &session.model.devices.backend);
   }
 

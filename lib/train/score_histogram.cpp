@@ -22,7 +22,7 @@ RankingQuality ranking_quality(std::span<const ScoreBin> bins) {
 ScoreHistogram::ScoreHistogram(Backend& backend, int64_t samples, int64_t max_bins)
     : backend_(backend),
       max_bins_(max_bins),
-      bins_(backend, "the histogram of evaluation scores", std::min(samples + 1, 2 * max_bins)) {}
+      bins_(backend, "the histogram of evaluation scores", score_bin_capacity(samples, max_bins)) {}
 
 void ScoreHistogram::score(ScoreTask task) {
   const auto capacity = static_cast<int64_t>(bins_.capacity());

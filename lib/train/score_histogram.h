@@ -6,6 +6,7 @@
 
 #include "kernels/buffer.h"
 #include "lib/comm/world.h"
+#include "lib/plan/sizes.h"
 
 namespace embtrain {
 
@@ -22,10 +23,8 @@ RankingQuality ranking_quality(std::span<const ScoreBin> bins);
 // set of scores alone, so the result does not depend on their order or on the ranks.
 class ScoreHistogram {
  public:
-  static constexpr int64_t kMaxBins = 1 << 20;
-
   // `samples` is the most that all ranks together will add.
-  ScoreHistogram(Backend& backend, int64_t samples, int64_t max_bins = kMaxBins);
+  ScoreHistogram(Backend& backend, int64_t samples, int64_t max_bins = kMostScoreBins);
 
   // Runs the task, with bins of this histogram.
   void score(ScoreTask task);

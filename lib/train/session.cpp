@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "lib/base/error.h"
-#include "lib/data/statistics.h"
 #include "lib/plan/planner.h"
 
 namespace embtrain {
@@ -17,8 +16,9 @@ std::string line_around(const std::string& text, size_t at) {
 }
 
 // Each rank plans for itself, but hosts may differ in a profile file or in how their libraries round.
-Plan agreed_plan(const Config& config, const Cluster& cluster, const Dataset& data, World& world) {
-  Plan plan = make_plan(config, cluster, sample_statistics(config, data));
+Plan agreed_plan(const Config& config, const Cluster& cluster, const DataStatistics& statistics,
+                 World& world) {
+  Plan plan = make_plan(config, cluster, statistics);
   std::string text = fmt::format("micro-batch {}", plan.micro_batch_size);
   for (const TablePlan& table : plan.tables) {
     text +=
@@ -31,10 +31,10 @@ Plan agreed_plan(const Config& config, const Cluster& cluster, const Dataset& da
 
 }  // namespace
 
-Session::Session(Config resolved, const Dataset& data, World& world, bool trains)
+Session::Session(Config resolved, const DataStatistics& statistics, World& world, bool trains)
     : config(std::move(resolved)),
       devices(config, world),
-      plan(agreed_plan(config, devices.cluster(), data, world)),
+      plan(agreed_plan(config, devices.cluster(), statistics, world)),
       model(devices.view(), config, plan, trains) {}
 
 Config for_inference(Config stored) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/data/dataset.h"
+#include "lib/data/statistics.h"
 #include "lib/plan/plan.h"
 #include "lib/train/devices.h"
 #include "lib/train/model.h"
@@ -10,7 +10,7 @@ namespace embtrain {
 // A resolved config set up on the ranks' devices: planned and allocated. The tables' weights are still to be
 // initialised or loaded. Collective.
 struct Session {
-  Session(Config resolved, const Dataset& data, World& world, bool trains);
+  Session(Config resolved, const DataStatistics& statistics, World& world, bool trains);
 
   const Config config;
   const Devices devices;

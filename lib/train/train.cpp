@@ -171,7 +171,9 @@ void train(const TrainRequest& request, World& world) {
   if (request.resume && !resumes) note("{} has no checkpoint, so the run starts afresh.", folder.path());
   if (world.is_first() && !resumes) adopt_vocabularies(config, data, warm ? &*warm : nullptr, folder);
 
-  Session session(config, data.train, world, true);
+  DataStatistics statistics = sample_statistics(config, data.train);
+  if (data.held_out) statistics.eval_samples = data.held_out->samples();
+  Session session(config, statistics, world, true);
   note_plan(session);
   CheckpointInfo state = load_start(session, folder, resumes, warm);
   if (world.is_first() && resumes) {
@@ -185,7 +187,6 @@ void train(const TrainRequest& request, World& world) {
   if (!resumes) folder.clear();
   if (world.is_first()) {
     write_text_file(folder.config_path(), to_yaml(config));
-    const DataStatistics statistics = sample_statistics(config, data.train);
     write_text_file(folder.plan_path(),
                     plan_as_json(Job(config, session.devices.cluster(), statistics), session.plan, {}));
   }

@@ -2,14 +2,13 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
-from support import REPO, assert_identical, merged, run_command, small_config, small_data, write_data
+from support import REPO, assert_identical, merged, small_config, small_data, write_data
 
 MILLION_ROWS = {
     "data": {"train": "absent.h5"},
@@ -19,11 +18,6 @@ MILLION_ROWS = {
     "output": {"dir": "run"},
 }
 ADAM = {"optimizer.embeddings": {"type": "adam", "lr": 0.1}}
-PRINT_PEAK_KIB = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 @pytest.fixture
@@ -226,16 +220,3 @@ def test_calibration_writes_a_profile_that_plans(embtrain, plan):
     assert "measured on 2 ranks" in profile["source"]
     assert profile["node_latency"] != 5e-6 and profile["fp32_flops"] > 0
     assert plan(MILLION_ROWS, "--profile=here.yaml")["profile"] == "here.yaml"
-
-
-@pytest.mark.parametrize("kernel", ["fused", "dense"])
-def test_predicted_memory_is_within_a_tenth_of_the_peak(embtrain, plan, kernel):
-    ids = np.random.default_rng(0).integers(0, 10**6, (16384, 30))
-    write_data("train.h5", labels={"y": np.zeros(16384)}, sparse={"item": ids})
-    changes = {"data.train": "train.h5", "train.batch_size": 8192, "output.keep_checkpoints": 0}
-    result = plan(merged(MILLION_ROWS, changes, {"sharding.default.kernel": kernel}))
-    # A fresh, small interpreter starts it, because a child's peak begins at that of its parent.
-    peak = run_command([sys.executable, "-c", PRINT_PEAK_KIB, embtrain.path, "config.yaml"]).stdout.split()[
-        -1
-    ]
-    assert result["ranks"][0]["bytes"]["total"] == pytest.approx(int(peak) * 1024, rel=0.1)

@@ -7,6 +7,7 @@
 #include "tests/emulator/journal.h"
 #include "tests/emulator/memory.h"
 #include "tests/emulator/report.h"
+#include "tests/emulator/settings.h"
 #include "tests/emulator/streams.h"
 
 namespace emulator {
@@ -15,6 +16,7 @@ namespace {
 cudaError_t allocate_in(Space space, void** data, size_t bytes) {
   count_allocation();
   *data = bytes == 0 ? nullptr : allocate(bytes, space);
+  write_entry("memory", fmt::format(R"("bytes":{})", settings().device_bytes - free_device_bytes()));
   return *data == nullptr && bytes > 0 ? remember(cudaErrorMemoryAllocation) : cudaSuccess;
 }
 

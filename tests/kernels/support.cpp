@@ -58,10 +58,11 @@ std::unique_ptr<Backend> make_backend(int threads) {
   const char* chosen = std::getenv("EMBTRAIN_TEST_DEVICE");
   const std::string device = chosen != nullptr ? chosen : "cpu";
   if (device == "cpu-baseline") hwy::DisableTargets(~(HWY_EMU128 | HWY_SCALAR));
-  if (device == "cpu" || device == "cpu-baseline") return make_cpu_backend(threads);
+  if (device == "cpu-avx2") hwy::DisableTargets(HWY_AVX3);
+  if (device == "cpu" || device == "cpu-avx2" || device == "cpu-baseline") return make_cpu_backend(threads);
   if (device == "cuda") return make_cuda_backend(0);
   throw std::invalid_argument("EMBTRAIN_TEST_DEVICE is '" + device +
-                              "', but must be cpu, cpu-baseline or cuda");
+                              "', but must be cpu, cpu-avx2, cpu-baseline or cuda");
 }
 
 // Never destroyed: at exit a GPU's runtime may be gone before it.

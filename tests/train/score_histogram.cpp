@@ -55,7 +55,7 @@ TEST_CASE(
   // Scores that are spread out, and scores so near each other that fixed bins would hold them all in one.
   for (Scored scored : {random_scores(4000, 1, 0), random_scores(4000, 1e-4f, -5)}) {
     const double exact = auc_of_all_pairs(scored);
-    CHECK(std::abs(histogram_auc(scored, ScoreHistogram::kMaxBins, 100) - exact) < 1e-12);
+    CHECK(std::abs(histogram_auc(scored, kMostScoreBins, 100) - exact) < 1e-12);
     const double coarse = histogram_auc(scored, 512, 100);
     CHECK(coarse != exact);
     CHECK(std::abs(coarse - exact) < 3e-4);
