@@ -30,7 +30,8 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS EMBTRAIN_PIECE_BYTES=64)
 include_directories(${root})
 link_libraries(fmt::fmt PkgConfig::PACKAGES)
 
-add_library(base STATIC ${root}/lib/base/files.cpp ${root}/lib/base/log.cpp ${root}/lib/base/text.cpp)
+file(GLOB base_sources ${root}/lib/base/*.cpp)
+add_library(base STATIC ${base_sources})
 file(GLOB config_sources ${root}/lib/config/*.cpp)
 add_library(config STATIC ${config_sources})
 
