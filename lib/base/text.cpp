@@ -8,6 +8,8 @@
 #include <numeric>
 #include <vector>
 
+#include "lib/base/utf8.h"
+
 namespace embtrain {
 namespace {
 
@@ -43,15 +45,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 // The length of the printable UTF-8 character that starts `text`, or 0.
 size_t printable_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
-  const int lead = byte(0);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4 || (lead == 0xc2 && byte(1) < 0xa0)) return 0;
-  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-  }
-  return length;
+  const size_t length = utf8_length(text);
+  const auto first = static_cast<unsigned char>(text[0]);
+  const bool is_c1_control = length == 2 && first == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0;
+  return first < 0x20 || first == 0x7f || is_c1_control ? 0 : length;
 }
 
 }  // namespace

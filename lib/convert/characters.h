@@ -10,8 +10,6 @@ constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
 bool is_ascii(std::string_view text);
-// Of the valid UTF-8 character that starts `text`, or 0.
-size_t utf8_length(std::string_view text);
 // Valid UTF-8 without a NUL, which HDF5 strings cannot hold.
 bool is_storable(std::string_view text);
 

@@ -170,6 +170,15 @@ def test_a_wrong_override_is_refused(embtrain, override, mention):
     embtrain.fails("plan", embtrain.write_config(small_config()), "--set", override, mentions=[mention])
 
 
+@pytest.mark.parametrize("name", [b"\xed\xa0\x80", b"\xe0\x80\x9b", b"\xf4\x90\x80\x80", b"\xc2\x9b"])
+def test_a_name_must_be_printable_utf8(embtrain, name):
+    """A surrogate, an overlong escape, a value past U+10FFFF and a control character."""
+    write_data("train.h5", **small_data())
+    override = f"model.losses.{name.decode(errors='surrogateescape')}.label=click"
+    escaped = "".join(f"\\x{byte:02x}" for byte in name)
+    embtrain.fails(embtrain.write_config(small_config()), "--set", override, mentions=[escaped, "UTF-8"])
+
+
 def test_overrides_change_one_key_each(resolve):
     overrides = ["optimizer.embeddings.lr=1e-3", "model.top_mlp.0=5", "data.shuffle=null", "data.train=*.h5"]
     config = resolve(small_config(), *overrides, "model.tables.user=null", "output.dir=a=b")
