@@ -153,7 +153,8 @@ Hints read_hints(const YamlValue& section) {
   for (const YamlValue& entry : section["features"].entries()) {
     entry.allow_keys({"ids_per_sample", "skew"});
     FeatureHint& hint = hints.features[entry.key()];
-    if (const YamlValue ids = entry["ids_per_sample"]) hint.ids_per_sample = ids.number({0, kMaxBagLength});
+    if (const YamlValue ids = entry["ids_per_sample"])
+      hint.ids_per_sample = ids.number({0, kMaxIdsPerSample});
     if (const YamlValue skew = entry["skew"]) hint.skew = skew.number({0, kSteepestSkew});
   }
   for (const YamlValue& entry : section["dense_widths"].entries()) {

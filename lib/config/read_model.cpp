@@ -45,7 +45,7 @@ FeatureConfig read_feature(const YamlValue& entry, FeatureConfig feature) {
   entry.allow_keys({"name", "pooling", "query", "max_length"});
   feature.name = read_name(entry["name"]);
   read_choice(entry["pooling"], feature.pooling);
-  if (const YamlValue length = entry["max_length"]) feature.max_length = length.integer(1, kMaxBagLength);
+  if (const YamlValue length = entry["max_length"]) feature.max_length = length.integer(1, kMaxIdsPerSample);
   if (const YamlValue query = entry["query"]) {
     if (feature.pooling != Pooling::attention) {
       query.fail(fmt::format("is only for pooling: attention, and this feature's pooling is {}.",
@@ -74,7 +74,7 @@ void check_pooling(const YamlValue& place, const FeatureConfig& feature) {
 std::vector<FeatureConfig> read_features(const YamlValue& table) {
   FeatureConfig shared{.name = table.key()};
   read_choice(table["pooling"], shared.pooling);
-  if (const YamlValue length = table["max_length"]) shared.max_length = length.integer(1, kMaxBagLength);
+  if (const YamlValue length = table["max_length"]) shared.max_length = length.integer(1, kMaxIdsPerSample);
   const YamlValue list = table["features"];
   if (!list) {
     check_pooling(table, shared);
