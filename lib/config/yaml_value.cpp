@@ -99,12 +99,6 @@ std::string YamlValue::nonempty_text() const {
   return node_->text;
 }
 
-std::vector<std::string> YamlValue::texts() const {
-  std::vector<std::string> result;
-  for (const YamlValue& item : items()) result.push_back(item.text());
-  return result;
-}
-
 bool YamlValue::boolean() const {
   if (is("true") || is("yes") || is("on")) return true;
   if (is("false") || is("no") || is("off")) return false;

@@ -55,7 +55,6 @@ class YamlValue {
 
   std::string text() const;  // of any scalar, as written; may be empty
   std::string nonempty_text() const;
-  std::vector<std::string> texts() const;  // of items()
   bool boolean() const;
   int64_t integer(int64_t low, int64_t high = std::numeric_limits<int64_t>::max()) const;
   double number(Bounds bounds = {}) const;

@@ -10,6 +10,7 @@
 #include "lib/convert/characters.h"
 #include "lib/convert/limits.h"
 #include "lib/convert/numbers.h"
+#include "lib/convert/string_table.h"
 
 namespace embtrain::convert {
 namespace {

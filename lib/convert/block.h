@@ -8,7 +8,6 @@
 
 #include "lib/convert/findings.h"
 #include "lib/convert/input.h"
-#include "lib/convert/string_table.h"
 
 namespace embtrain::convert {
 

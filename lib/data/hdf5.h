@@ -38,7 +38,7 @@ class Hdf5Handle {
 inline constexpr int64_t kCompressedChunkElements = 1024;
 
 struct Hdf5Storage {
-  int64_t chunk_rows = 0;  // 0: contiguous and of fixed size; else it can grow by append()
+  int64_t chunk_rows = 0;  // 0: contiguous
   int gzip_level = 0;      // 1 to 9 compress the chunks, after the byte shuffle filter
 };
 
@@ -79,11 +79,6 @@ class Hdf5Array {
   void write(int64_t first_row, int64_t count, const T* values) {
     write(first_row, count, number_type<T>(), values);
   }
-  void append(int64_t count, NumberType type, const void* values);
-  template <typename T>
-  void append(int64_t count, const T* values) {
-    append(count, number_type<T>(), values);
-  }
   // A string ends at its first NUL, as HDF5 has it.
   void append_strings(const Vocabulary& strings);
 
@@ -119,12 +114,11 @@ class Hdf5File {
   Hdf5Array open(const std::string& name) const;
   std::optional<std::string> text_attribute(const std::string& object, const std::string& name) const;
 
-  // These create missing parent groups. An array to append to starts with shape {0} or {0, k}.
+  // These create missing parent groups.
   Hdf5Array create(const std::string& name, NumberType type, const std::vector<int64_t>& shape,
                    Hdf5Storage storage = {});
   // Empty, for UTF-8 strings of any length.
   Hdf5Array create_strings(const std::string& name);
-  void create_group(const std::string& name);
   // A second name for the same object.
   void link(const std::string& existing, const std::string& name);
   void set_text_attribute(const std::string& object, const std::string& name, const std::string& text);
@@ -139,7 +133,5 @@ class Hdf5File {
   std::string path_;
   Hdf5Handle handle_;
 };
-
-std::string hdf5_version();
 
 }  // namespace embtrain

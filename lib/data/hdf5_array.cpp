@@ -224,12 +224,6 @@ void Hdf5Array::grow(int64_t count) {
   check_write(H5Dset_extent(handle_, extent.data()), path_);
 }
 
-void Hdf5Array::append(int64_t count, NumberType type, const void* values) {
-  const auto held = hdf5::lock();
-  grow(count);
-  write(rows() - count, count, type, values);
-}
-
 void Hdf5Array::append_strings(const Vocabulary& strings) {
   const auto held = hdf5::lock();
   for (int64_t first = 0; first < strings.size(); first += kStringsAtOnce) {

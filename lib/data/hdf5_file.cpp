@@ -221,13 +221,6 @@ Hdf5Array Hdf5File::create_array(const std::string& name, int64_t file_type,
   return {Hdf5Handle(check_write(id, path_)), path_, name};
 }
 
-void Hdf5File::create_group(const std::string& name) {
-  const auto held = hdf5::lock();
-  const Hdf5Handle links = link_properties();
-  const Hdf5Handle group(
-      check_write(H5Gcreate2(handle_, name.c_str(), links, H5P_DEFAULT, H5P_DEFAULT), path_));
-}
-
 void Hdf5File::link(const std::string& existing, const std::string& name) {
   const auto held = hdf5::lock();
   check_write(
@@ -251,13 +244,6 @@ void Hdf5File::close() {
   const auto held = hdf5::lock();
   check_write(H5Fflush(handle_, H5F_SCOPE_LOCAL), path_);
   check_write(H5Fclose(handle_.release()), path_);
-}
-
-std::string hdf5_version() {
-  const auto held = hdf5::lock();
-  unsigned major = 0, minor = 0, release = 0;
-  H5get_libversion(&major, &minor, &release);
-  return fmt::format("{}.{}.{}", major, minor, release);
 }
 
 }  // namespace embtrain

@@ -12,7 +12,6 @@ namespace embtrain {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Rows = TextRows;
 
 // NaN where there is nothing to divide by, which JSON shows as null.
 double ratio(double part, int64_t whole) { return whole > 0 ? part / whole : NAN; }
@@ -26,10 +25,10 @@ std::string figure(double value) { return std::isfinite(value) ? fmt::format("{:
 std::string percent(double share) { return std::isfinite(share) ? fmt::format("{:.1f}%", 100 * share) : "-"; }
 
 // Names on the left, figures on the right. A header without rows gives nothing.
-std::string aligned(const Rows& rows) { return rows.size() == 1 ? "" : "\n" + format_table(rows); }
+std::string aligned(const TextRows& rows) { return rows.size() == 1 ? "" : "\n" + format_table(rows); }
 
-Rows number_rows(const char* heading, const std::vector<NumberSummary>& all) {
-  Rows rows = {{heading, "width", "mean", "std", "min", "max"}};
+TextRows number_rows(const char* heading, const std::vector<NumberSummary>& all) {
+  TextRows rows = {{heading, "width", "mean", "std", "min", "max"}};
   for (const NumberSummary& numbers : all) {
     rows.push_back({printable(numbers.name), std::to_string(numbers.width),
                     figure(ratio(numbers.sum, numbers.count)), figure(deviation(numbers)),
@@ -38,9 +37,9 @@ Rows number_rows(const char* heading, const std::vector<NumberSummary>& all) {
   return rows;
 }
 
-Rows sparse_rows(const DataSummary& summary) {
-  Rows rows = {{"sparse", "ids/sample", "longest", "empty", "min id", "max id", "skew", "top id",
-                "vocabulary", "unknown", "weights"}};
+TextRows sparse_rows(const DataSummary& summary) {
+  TextRows rows = {{"sparse", "ids/sample", "longest", "empty", "min id", "max id", "skew", "top id",
+                    "vocabulary", "unknown", "weights"}};
   for (const SparseSummary& sparse : summary.sparse) {
     const bool has_vocabulary = sparse.vocabulary > 0;
     rows.push_back({printable(sparse.name), figure(ratio(sparse.ids, summary.samples)),

@@ -90,7 +90,7 @@ std::vector<std::string> titles_of(Runs runs, Topic topic) {
 }
 
 // The cells are HTML.
-std::string table_html(const TextTable& rows) {
+std::string table_html(const TextRows& rows) {
   std::string html;
   for (const auto& row : rows) {
     const char* tag = html.empty() ? "th" : "td";
@@ -106,7 +106,7 @@ std::string overview(Runs runs) {
   std::erase_if(metrics, [](const std::string& title) {
     return !title.ends_with(" auc") && !title.ends_with(" logloss") && !title.ends_with(" rmse");
   });
-  TextTable rows = {{"Run", "Steps", "Samples", "Training time", "Samples/s"}};
+  TextRows rows = {{"Run", "Steps", "Samples", "Training time", "Samples/s"}};
   for (const std::string& title : metrics) rows[0].push_back(escaped(title));
   for (size_t index = 0; index < runs.size(); ++index) {
     const RunRecord& run = runs[index];
@@ -140,7 +140,7 @@ std::string plans(Runs runs) {
   std::string html = "<h2>Plans and configs</h2>\n";
   for (size_t run = 0; run < runs.size(); ++run) {
     html += fmt::format("<h3>{}</h3><div class=\"tables\">", run_label(runs, run));
-    for (TextTable rows : {runs[run].plan_tables, runs[run].plan_ranks}) {
+    for (TextRows rows : {runs[run].plan_tables, runs[run].plan_ranks}) {
       for (auto& row : rows) std::transform(row.begin(), row.end(), row.begin(), escaped);
       if (rows.size() > 1) html += table_html(rows);
     }

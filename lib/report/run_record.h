@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/text_table.h"
+
 namespace embtrain {
 
 struct Point {
@@ -18,15 +20,12 @@ struct Curve {
   std::vector<Point> points;  // all finite
 };
 
-// Text cells; the first row is the header.
-using TextTable = std::vector<std::vector<std::string>>;
-
 // What a run's folder says of it so far. It may still be training.
 struct RunRecord {
   std::string name;
   double steps = 0, samples = 0, seconds = 0;
-  std::vector<Curve> curves;          // in the order in which they first appear
-  TextTable plan_tables, plan_ranks;  // empty without a plan.json
+  std::vector<Curve> curves;         // in the order in which they first appear
+  TextRows plan_tables, plan_ranks;  // the first row is the header; empty without a plan.json
   std::string config;
 };
 

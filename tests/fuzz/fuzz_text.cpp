@@ -4,6 +4,7 @@
 
 #include "lib/convert/block.h"
 #include "lib/convert/characters.h"
+#include "lib/convert/string_table.h"
 #include "tests/fuzz/target.h"
 
 namespace embtrain::convert {
