@@ -96,9 +96,8 @@ void File::sync() {
   }
 }
 
-PendingOutput::PendingOutput(std::string path) : path_(std::move(path)) {
-  while (path_.size() > 1 && path_.back() == '/') path_.pop_back();
-  path_ = follow_output_links(path_);
+PendingOutput::PendingOutput(std::string path)
+    : path_(follow_output_links(without_end_slashes(std::move(path)))) {
   temporary_path_ = fmt::format("{}.partial-{}", path_, getpid());
   create_folder(parent_of(path_));
   remove_if_interrupted(temporary_path_.c_str());

@@ -33,4 +33,9 @@ std::string follow_output_links(const std::string& path) {
   throw InputError("{} is a loop of symbolic links. Name a file.", path);
 }
 
+std::string without_end_slashes(std::string path) {
+  while (path.size() > 1 && path.back() == '/') path.pop_back();
+  return path;
+}
+
 }  // namespace embtrain

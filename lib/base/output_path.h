@@ -13,4 +13,7 @@ void check_output_file(const std::string& path, std::span<const std::string> inp
 // InputError for a device, a pipe or a process's stream, none of which can be replaced whole.
 std::string follow_output_links(const std::string& path);
 
+// "runs/a/" becomes "runs/a", and "/" stays.
+std::string without_end_slashes(std::string path);
+
 }  // namespace embtrain

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lib/base/log.h"
+#include "lib/base/output_path.h"
 #include "lib/base/text.h"
 #include "lib/checkpoint/folder_layout.h"
 #include "lib/checkpoint/redistribution.h"
@@ -97,7 +98,7 @@ Checkpoint Checkpoint::open_step(const std::string& folder, int64_t step) {
 
 Checkpoint Checkpoint::open(const std::string& path) {
   if (!exists(path)) throw InputError("cannot open the checkpoint {}: there is no such folder.", path);
-  const std::string folder = path.substr(0, std::max<size_t>(path.find_last_not_of('/') + 1, 1));
+  const std::string folder = without_end_slashes(path);
   if (is_checkpoint_folder(folder)) return open_folder(folder);
   std::vector<StepEntry> steps = list_steps(folder + "/checkpoints");
   if (steps.empty()) steps = list_steps(folder);
@@ -195,6 +196,11 @@ void Checkpoint::read_vocabulary(const std::string& table,
   const auto& all = manifest_.vocabularies;
   const int64_t index = std::ranges::find(all, table, &StoredVocabulary::table) - all.begin();
   read_vocabulary_file(open_checkpoint_file(vocabulary_path(folder_, index)), all.at(index), take);
+}
+
+void Checkpoint::verify_vocabularies() const {
+  for (const StoredVocabulary& stored : manifest_.vocabularies)
+    read_vocabulary(stored.table, [](std::string_view) {});
 }
 
 void Checkpoint::reconcile_vocabularies(TableVocabularies& of_data) const {

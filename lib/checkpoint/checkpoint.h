@@ -50,6 +50,7 @@ class Checkpoint {
   bool has_vocabulary(const std::string& table) const;
   // Hands over each row's text in order, in bounded memory. Damage may be found only after the last.
   void read_vocabulary(const std::string& table, const std::function<void(std::string_view)>& take) const;
+  void verify_vocabularies() const;
   // Throws InputError unless, for every table with a vocabulary on both sides, one is a prefix of the other.
   // Where the checkpoint's is the longer one, `of_data` is extended to it.
   void reconcile_vocabularies(TableVocabularies& of_data) const;

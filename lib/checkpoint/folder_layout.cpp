@@ -41,6 +41,19 @@ std::vector<std::string> list_folder(const std::string& folder) {
   return names;
 }
 
+void remove_tree(const std::string& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (error) throw Failure("cannot remove {}: {}.", path, error.message());
+}
+
+void move_tree(const std::string& from, const std::string& to) {
+  remove_tree(to);
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error) throw Failure("cannot rename {} to {}: {}.", from, to, error.message());
+}
+
 std::vector<StepEntry> list_steps(const std::string& folder, std::string_view prefix,
                                   std::string_view suffix) {
   std::vector<StepEntry> entries;

@@ -40,4 +40,8 @@ std::vector<StepEntry> list_steps(const std::string& folder, std::string_view pr
 // All of a folder's names.
 std::vector<std::string> list_folder(const std::string& folder);
 
+// These take a file or a folder. Moving removes what is in the way.
+void remove_tree(const std::string& path);
+void move_tree(const std::string& from, const std::string& to);
+
 }  // namespace embtrain

@@ -91,9 +91,7 @@ std::string inspect_checkpoint(const std::string& path, bool json) {
   std::vector<Norms> norms;
   for (const StoredTensor& tensor : checkpoint.manifest().tensors)
     norms.push_back(measure(checkpoint, tensor));
-  for (const StoredVocabulary& vocabulary : checkpoint.manifest().vocabularies) {
-    checkpoint.read_vocabulary(vocabulary.table, [](std::string_view) {});
-  }
+  checkpoint.verify_vocabularies();
   return json ? as_json(checkpoint, norms) : as_text(checkpoint, norms);
 }
 

@@ -9,6 +9,7 @@
 #include "kernels/backend.h"
 #include "lib/base/files.h"
 #include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/checkpoint_store.h"
 
 namespace embtrain {
 
@@ -26,7 +27,7 @@ class RunFolder {
   std::string profile_path() const { return path_ + "/profile.json"; }
   std::string stop_path() const { return path_ + "/STOP"; }
   std::string gradients_path(int64_t step) const;
-  std::string checkpoint_path(int64_t step) const;
+  std::string checkpoint_path(int64_t step) const { return checkpoints_.published_path(step); }
 
   // A config.yaml alone is not a run: it may be the one that the user is starting from.
   bool holds_run();
@@ -48,13 +49,14 @@ class RunFolder {
   int64_t save(const CheckpointInfo& info, std::span<const LiveTensor> tensors, Backend& backend);
 
  private:
-  std::string checkpoints_path() const { return path_ + "/checkpoints"; }
+  std::string gradients_folder() const { return path_ + "/gradients"; }
   void open_newest_before(int64_t step, std::string damage);
-  void rewind_to(int64_t step) const;
+  void rewind_to(int64_t step);
   void save_vocabularies(const std::string& folder) const;
 
   std::string path_;
   World& world_;
+  CheckpointStore checkpoints_;
   std::optional<File> lock_;
   std::optional<Checkpoint> found_;
   TableVocabularies vocabularies_;
