@@ -15,9 +15,11 @@
 #include "lib/base/output_path.h"
 #include "lib/base/stopwatch.h"
 #include "lib/base/text.h"
+#include "lib/convert/block_reader.h"
 #include "lib/convert/ledger.h"
 #include "lib/convert/output.h"
 #include "lib/convert/parallel.h"
+#include "lib/convert/stored_encodings.h"
 
 // The input is read once, in rounds of a few blocks. In each round the threads first parse a block each,
 // while one of them reads the next round, and then take a vocabulary or a field each and stage its values.
@@ -65,54 +67,6 @@ void check_options(const ConvertOptions& options) {
     throw InputError("--rejects and --out both name {}. Choose another file for one.", options.out);
   }
 }
-
-// The inputs, one after the other, as blocks. Each input gives at least one, so that an empty one is noticed.
-class BlockReader {
- public:
-  BlockReader(const ConvertSchema& schema, const std::vector<std::string>& paths)
-      : schema_(schema), paths_(paths) {
-    for (const std::string& path : paths) {
-      std::error_code error;
-      const uintmax_t size = fs::file_size(path, error);
-      total_bytes_ =
-          error || path == "-" || total_bytes_ < 0 ? -1 : total_bytes_ + static_cast<int64_t>(size);
-    }
-  }
-
-  // Returns the front of `blocks` that it filled.
-  std::span<Block> read(std::span<Block> blocks) {
-    size_t count = 0;
-    while (count < blocks.size() && (input_ || next_path_ < paths_.size())) {
-      const bool first = !input_;
-      if (first) {
-        const std::string& path = paths_[next_path_++];
-        input_ = std::make_shared<Input>(open_bytes(path), input_name(path), schema_);
-      }
-      Block& block = blocks[count];
-      const bool more = input_->read_chunk(block.text);
-      block.input = input_;
-      block.encoding = input_->text().encoding();
-      if (!more) {
-        block.text.clear();
-        finished_bytes_ += std::exchange(input_, nullptr)->text().bytes().stored_bytes_read();
-      }
-      if (more || first) ++count;
-    }
-    return blocks.first(count);
-  }
-
-  int64_t bytes_read() const {
-    return finished_bytes_ + (input_ ? input_->text().bytes().stored_bytes_read() : 0);
-  }
-  int64_t total_bytes() const { return total_bytes_; }  // -1 with a pipe
-
- private:
-  const ConvertSchema& schema_;
-  const std::vector<std::string>& paths_;
-  size_t next_path_ = 0;
-  std::shared_ptr<Input> input_;
-  int64_t finished_bytes_ = 0, total_bytes_ = 0;
-};
 
 class Conversion {
  public:
@@ -270,8 +224,8 @@ class Conversion {
   Ledger ledger_;
   std::vector<VocabularyBuilder> vocabularies_;
   std::vector<StagedField> fields_;
-  std::vector<std::vector<size_t>>
-      groups_;  // fields that one task stages: those of each vocabulary, then singly
+  // The fields that one task stages: those of each vocabulary, then the others singly.
+  std::vector<std::vector<size_t>> groups_;
   Stopwatch clock_, since_progress_;
 };
 

@@ -38,8 +38,4 @@ class OutputWriter {
   std::vector<Cursor> cursors_;
 };
 
-// Hands the vocabularies and scalings of an earlier output to the builders and fields.
-void reuse_encodings(const std::string& path, bool extend, const ConvertSchema& schema,
-                     std::span<VocabularyBuilder> vocabularies, std::span<StagedField> fields);
-
 }  // namespace embtrain::convert
