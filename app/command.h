@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -29,6 +29,14 @@ inline Option config_argument(std::string& path) {
   return {"CONFIG", &path, "The YAML config", true, "FILE"};
 }
 
+inline Option checkpoint_argument(std::string& path) {
+  return {"CHECKPOINT", &path, "A checkpoint's folder, or a run's for its newest", true};
+}
+
+inline Option out_option(std::string& path, std::string help) {
+  return {"--out", &path, std::move(help), true, "FILE"};
+}
+
 inline Option set_option(std::vector<std::string>& overrides) {
   return {.name = "--set",
           .target = &overrides,
@@ -42,9 +50,10 @@ class Command {
   virtual ~Command() = default;
 
   struct Description {
-    std::string name, summary, examples;
-    std::vector<Option> options;  // they point into the command
-    bool uses_ranks = false;      // otherwise it refuses to run as one of several
+    std::string name, summary;
+    std::vector<std::string> examples;  // command lines
+    std::vector<Option> options;        // they point into the command
+    bool uses_ranks = false;            // otherwise it refuses to run as one of several
   };
   virtual Description describe() = 0;
   virtual void run(World& world) = 0;

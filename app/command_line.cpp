@@ -115,7 +115,7 @@ void run_command_line(World& world, int argc, char** argv) {
     const Command::Description& description = descriptions.emplace_back(command->describe());
     names.push_back(description.name);
     CLI::App* parser = app.add_subcommand(description.name, description.summary)->allow_extras();
-    parser->footer(description.examples);
+    parser->footer("Examples:\n  " + join(description.examples, "\n  "));
     for (const Option& option : description.options) add_option(*parser, option);
   }
 

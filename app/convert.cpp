@@ -10,16 +10,15 @@
 namespace embtrain {
 namespace {
 
-class ConvertCommand : public Command {
+class ConvertCommand final : public Command {
  public:
   Description describe() override {
     return {
         .name = "convert",
         .summary = "Turn delimited text or JSON Lines into HDF5 to train on",
-        .examples =
-            "embtrain convert --suggest train.csv > schema.yaml\n"
-            "embtrain convert schema.yaml train.csv --out train.h5\n"
-            "embtrain convert schema.yaml test.csv.gz --out test.h5 --vocab-from train.h5",
+        .examples = {"embtrain convert --suggest train.csv > schema.yaml",
+                     "embtrain convert schema.yaml train.csv --out train.h5",
+                     "embtrain convert schema.yaml test.csv.gz --out test.h5 --vocab-from train.h5"},
         .options = {
             {"SCHEMA", &options_.schema, "YAML that names the labels and features"},
             {"INPUT", &options_.inputs, "Text files, plain or compressed; - is standard input"},

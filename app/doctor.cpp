@@ -12,7 +12,7 @@ class DoctorCommand final : public Command {
   Description describe() override {
     return {.name = "doctor",
             .summary = "Show each rank's host, cores, GPU and libraries, and time the collectives",
-            .examples = "Examples:\n  embtrain doctor\n  mpirun -n 16 embtrain doctor --device cuda",
+            .examples = {"embtrain doctor", "mpirun -n 16 embtrain doctor --device cuda"},
             .options = {{.name = "--device",
                          .target = &device_,
                          .help = "As runtime.device; default auto",

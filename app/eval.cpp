@@ -5,15 +5,14 @@
 namespace embtrain {
 namespace {
 
-class EvalCommand : public Command {
+class EvalCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "eval",
             .summary = "Measure a checkpoint on labelled data",
             .examples =
-                "Examples:\n"
-                "  embtrain eval runs/example --data holdout.h5\n"
-                "  mpirun -n 4 embtrain eval runs/example --data day-*.h5 --json --set output.group_by=user",
+                {"embtrain eval runs/example --data holdout.h5",
+                 "mpirun -n 4 embtrain eval runs/example --data day-*.h5 --json --set output.group_by=user"},
             .options = inference_options(request_, {"--json", &json_, "Print one line as in metrics.jsonl"}),
             .uses_ranks = true};
   }

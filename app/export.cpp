@@ -7,25 +7,18 @@
 namespace embtrain {
 namespace {
 
-class ExportCommand : public Command {
+class ExportCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "export",
             .summary = "Write a checkpoint's model in a format that other tools read",
             .examples =
-                "embtrain export runs/example --out model.safetensors\n"
-                "embtrain export runs/example --format onnx --out model.onnx\n"
-                "embtrain export runs/example --tables user,item --quantize int8 --out tables.safetensors",
+                {"embtrain export runs/example --out model.safetensors",
+                 "embtrain export runs/example --format onnx --out model.onnx",
+                 "embtrain export runs/example --tables user,item --quantize int8 --out tables.safetensors"},
             .options = {
-                {.name = "CHECKPOINT",
-                 .target = &options_.checkpoint,
-                 .help = "A checkpoint's folder, or a run's for its newest",
-                 .required = true},
-                {.name = "--out",
-                 .target = &options_.out,
-                 .help = "The file to write; a folder for npy",
-                 .required = true,
-                 .value_name = "FILE"},
+                checkpoint_argument(options_.checkpoint),
+                out_option(options_.out, "The file to write; a folder for npy"),
                 {.name = "--format",
                  .target = &options_.format,
                  .help = "By default safetensors, unless FILE ends in .onnx, .h5 or .hdf5",

@@ -8,15 +8,13 @@
 namespace embtrain {
 namespace {
 
-class GenerateCommand : public Command {
+class GenerateCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "generate",
             .summary = "Write synthetic data for a config: power-law ids and labels that can be learned",
-            .examples =
-                "Examples:\n"
-                "  embtrain generate config.yaml --samples 1000000 --out train.h5\n"
-                "  embtrain generate config.yaml --samples 100000 --out eval.h5 --seed 1",
+            .examples = {"embtrain generate config.yaml --samples 1000000 --out train.h5",
+                         "embtrain generate config.yaml --samples 100000 --out eval.h5 --seed 1"},
             .options = {
                 config_argument(config_),
                 {.name = "--samples",
@@ -24,11 +22,7 @@ class GenerateCommand : public Command {
                  .help = "How many to write",
                  .required = true,
                  .value_name = "N"},
-                {.name = "--out",
-                 .target = &out_,
-                 .help = "The HDF5 file to write",
-                 .required = true,
-                 .value_name = "FILE"},
+                out_option(out_, "The HDF5 file to write"),
                 {.name = "--seed",
                  .target = &seed_,
                  .help = "Picks the samples, not what there is to learn; default 0",

@@ -9,10 +9,7 @@ namespace embtrain {
 
 // The options that `eval` and `predict` share, and then one of their own.
 inline std::vector<Option> inference_options(InferenceRequest& request, Option own) {
-  return {{.name = "CHECKPOINT",
-           .target = &request.checkpoint,
-           .help = "A checkpoint's folder, or a run's for its newest",
-           .required = true},
+  return {checkpoint_argument(request.checkpoint),
           {.name = "--data",
            .target = &request.data,
            .help = "HDF5 files or globs",

@@ -9,15 +9,12 @@
 namespace embtrain {
 namespace {
 
-class InspectCommand : public Command {
+class InspectCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "inspect",
             .summary = "Check every byte of data files or of a checkpoint, and show what they hold",
-            .examples =
-                "Examples:\n"
-                "  embtrain inspect train.h5\n"
-                "  embtrain inspect runs/example --json",
+            .examples = {"embtrain inspect train.h5", "embtrain inspect runs/example --json"},
             .options = {
                 {.name = "PATH",
                  .target = &paths_,

@@ -6,15 +6,14 @@
 namespace embtrain {
 namespace {
 
-class PlanCommand : public Command {
+class PlanCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "plan",
             .summary = "Show how a model would be sharded, and the memory and time it would take",
-            .examples =
-                "embtrain plan config.yaml --ranks 16 --profile h100\n"
-                "embtrain plan config.yaml --device cuda --memory 40GiB --min-ranks\n"
-                "mpirun -n 2 embtrain plan --calibrate --out machine.yaml",
+            .examples = {"embtrain plan config.yaml --ranks 16 --profile h100",
+                         "embtrain plan config.yaml --device cuda --memory 40GiB --min-ranks",
+                         "mpirun -n 2 embtrain plan --calibrate --out machine.yaml"},
             .options =
                 {
                     {.name = "CONFIG",

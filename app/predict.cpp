@@ -3,19 +3,13 @@
 namespace embtrain {
 namespace {
 
-class PredictCommand : public Command {
+class PredictCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "predict",
             .summary = "Write a checkpoint's predictions for data, which needs no labels",
-            .examples =
-                "Examples:\n"
-                "  embtrain predict runs/example --data today.h5 --out scores.csv",
-            .options = inference_options(request_, {.name = "--out",
-                                                    .target = &out_,
-                                                    .help = "The CSV file to write",
-                                                    .required = true,
-                                                    .value_name = "FILE"}),
+            .examples = {"embtrain predict runs/example --data today.h5 --out scores.csv"},
+            .options = inference_options(request_, out_option(out_, "The CSV file to write")),
             .uses_ranks = true};
   }
 

@@ -6,21 +6,15 @@
 namespace embtrain {
 namespace {
 
-class ReportCommand : public Command {
+class ReportCommand final : public Command {
  public:
   Description describe() override {
     return {.name = "report",
             .summary = "Plot one or more runs on a self-contained HTML page",
-            .examples =
-                "Examples:\n"
-                "  embtrain report runs/dot runs/cross --out report.html",
+            .examples = {"embtrain report runs/dot runs/cross --out report.html"},
             .options = {
                 {.name = "RUN_DIR", .target = &folders_, .help = "Each run's output.dir", .required = true},
-                {.name = "--out",
-                 .target = &out_,
-                 .help = "The HTML file to write",
-                 .required = true,
-                 .value_name = "FILE"},
+                out_option(out_, "The HTML file to write"),
             }};
   }
 

@@ -10,11 +10,8 @@ class TrainCommand final : public Command {
   Description describe() override {
     return {.name = "train",
             .summary = "Train a model (the default command)",
-            .examples =
-                "Examples:\n"
-                "  embtrain config.yaml\n"
-                "  mpirun -n 8 embtrain config.yaml --resume\n"
-                "  embtrain config.yaml --set optimizer.dense.lr=3e-4 --set output.dir=runs/low-rate",
+            .examples = {"embtrain config.yaml", "mpirun -n 8 embtrain config.yaml --resume",
+                         "embtrain config.yaml --set optimizer.dense.lr=3e-4 --set output.dir=runs/low-rate"},
             .options = {config_argument(request_.config_path),
                         set_option(request_.overrides),
                         {"--resume", &request_.resume,

@@ -30,6 +30,11 @@ def test_help_has_examples_and_version_has_libraries(embtrain):
     assert all(word in version for word in ("embtrain", "MPI", "hdf5"))
 
 
+@pytest.mark.parametrize("command", ["convert", "export", "plan"])
+def test_a_commands_examples_have_a_heading(embtrain, command):
+    assert f"Examples:\n  embtrain {command} " in embtrain.run(command, "--help").stdout
+
+
 def test_the_word_train_may_be_left_out(embtrain):
     result = embtrain.run(embtrain.write_config(small_config()), ranks=2)
     assert steps_of("run", "train") == [1, 2, 3, 4]
