@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
-#include "lib/base/error.h"
 #include "lib/base/files.h"
+#include "lib/base/output_path.h"
 #include "lib/base/text.h"
 #include "lib/report/chart.h"
 
@@ -153,9 +152,8 @@ std::string plans(Runs runs) {
 }  // namespace
 
 void write_report(std::span<const std::string> run_folders, const std::string& path) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    throw InputError("--out {} is a folder. Name a file, such as report.html.", path);
-  }
+  for (const std::string& folder : run_folders)
+    check_output_file(path, run_files(folder), "a file of the run");
   std::vector<RunRecord> runs;
   for (const std::string& folder : run_folders) runs.push_back(read_run(folder));
   write_text_file(path, kHead + overview(runs) + charts(runs, Topic::training, "Training, by step") +

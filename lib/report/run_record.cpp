@@ -15,6 +15,10 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr const char* kMetricsFile = "/metrics.jsonl";
+constexpr const char* kConfigFile = "/config.yaml";
+constexpr const char* kPlanFile = "/plan.json";
+
 constexpr int64_t kMaxFileBytes = 64 << 20;
 constexpr int kMaxNesting = 16;
 constexpr double kLargestValue = 1e100;
@@ -120,10 +124,10 @@ void read_plan(const Json& plan, RunRecord& run) {
 
 RunRecord read_run(const std::string& folder) {
   RunRecord run{.name = folder};
-  read_metrics(folder + "/metrics.jsonl", run);
-  if (const std::string path = folder + "/config.yaml"; is_file(path))
+  read_metrics(folder + kMetricsFile, run);
+  if (const std::string path = folder + kConfigFile; is_file(path))
     run.config = read_text_file(path, kMaxFileBytes);
-  if (const std::string path = folder + "/plan.json"; is_file(path)) {
+  if (const std::string path = folder + kPlanFile; is_file(path)) {
     const std::string text = read_text_file(path, kMaxFileBytes);
     try {
       read_plan(parse(text), run);
@@ -132,6 +136,10 @@ RunRecord read_run(const std::string& folder) {
     }
   }
   return run;
+}
+
+std::vector<std::string> run_files(const std::string& folder) {
+  return {folder + kMetricsFile, folder + kConfigFile, folder + kPlanFile};
 }
 
 }  // namespace embtrain

@@ -30,5 +30,7 @@ struct RunRecord {
 };
 
 RunRecord read_run(const std::string& folder);
+// The paths that it reads.
+std::vector<std::string> run_files(const std::string& folder);
 
 }  // namespace embtrain

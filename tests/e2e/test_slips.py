@@ -42,6 +42,14 @@ def test_no_command_writes_over_a_config(embtrain, run):
     assert (Path("config.yaml").read_text(), (run / "config.yaml").read_text()) == before
 
 
+def test_a_report_does_not_write_over_what_it_reads(embtrain, run):
+    for name in ("metrics.jsonl", "config.yaml", "plan.json"):
+        before = (run / name).read_text()
+        embtrain.fails("report", run, "--out", f"run/{name}", mentions=["a file of the run"])
+        assert (run / name).read_text() == before
+    embtrain.fails("report", run, "--out", run, mentions=["is a folder"])
+
+
 def test_setting_a_default_that_nothing_uses_is_pointed_out(embtrain, run):
     for override in ("model.dim=4", "model.tables.item.pooling=mean"):
         key = override.partition("=")[0]
