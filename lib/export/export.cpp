@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/export/formats.h"
 
@@ -9,11 +10,24 @@ namespace embtrain {
 namespace fs = std::filesystem;
 namespace {
 
+std::string ending_of(const std::string& path) { return lowercase(fs::path(path).extension().string()); }
+
 std::string format_of(const ExportOptions& options) {
   if (!options.format.empty()) return options.format;
-  const std::string ending = lowercase(fs::path(options.out).extension().string());
+  const std::string ending = ending_of(options.out);
   if (ending == ".onnx") return "onnx";
   return ending == ".h5" || ending == ".hdf5" ? "hdf5" : "safetensors";
+}
+
+// For a name such as model.npy or model.pt, which promises a format that the default is not.
+void warn_of_misleading_name(const ExportOptions& options, const std::string& format) {
+  const std::string ending = ending_of(options.out);
+  if (!options.format.empty() || format != "safetensors" || ending.empty() || ending == ".safetensors")
+    return;
+  warn(
+      "{} is written as safetensors, whatever its name says. Choose with --format safetensors, torchrec, "
+      "onnx, hdf5 or npy.",
+      options.out);
 }
 
 std::optional<Quantization> quantization_of(const ExportOptions& options) {
@@ -97,6 +111,7 @@ std::string export_checkpoint(const ExportOptions& options) {
   ExportContents contents =
       select_contents(checkpoint, options.tables, options.optimizer_state, quantization_of(options));
 
+  warn_of_misleading_name(options, format);
   std::string vocabularies;
   if (format == "hdf5") {
     export_hdf5(contents, options.out);

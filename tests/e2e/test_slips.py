@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import small_config, small_data, write_data
+from support import assert_identical, read_tensors, small_config, small_data, write_data
 from support.running import finish, wait_until
 
 
@@ -48,6 +48,20 @@ def test_a_report_does_not_write_over_what_it_reads(embtrain, run):
         embtrain.fails("report", run, "--out", f"run/{name}", mentions=["a file of the run"])
         assert (run / name).read_text() == before
     embtrain.fails("report", run, "--out", run, mentions=["is a folder"])
+
+
+def test_an_export_whose_name_promises_another_format_says_what_it_is(embtrain, run):
+    for name in ("model.npy", "model.pt"):
+        said = embtrain.run("export", run, "--out", name).stderr
+        assert f"warning: {name} is written as safetensors" in said and "--format" in said
+        assert_identical(read_tensors(name), embtrain.export(run))
+    for arguments in (
+        ["model"],
+        ["model.safetensors"],
+        ["model.h5"],
+        ["model.pt", "--format", "safetensors"],
+    ):
+        assert "warning" not in embtrain.run("export", run, "--out", *arguments).stderr
 
 
 def test_setting_a_default_that_nothing_uses_is_pointed_out(embtrain, run):
