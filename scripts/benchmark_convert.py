@@ -6,15 +6,14 @@ python3 scripts/benchmark_convert.py growth [--lines 500000]     at ten times th
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
+from measuring import Cost, measure
 from numpy.typing import NDArray
 
 REPO = Path(__file__).resolve().parents[1]
@@ -91,26 +90,13 @@ def require_equal(ours: Path, theirs: Path) -> None:
                 sys.exit(f"{name} differs between embtrain and pandas")
 
 
-def measure(*command: object) -> tuple[float, float]:
-    """Seconds and peak MiB of a command."""
-    start = time.perf_counter()
-    with subprocess.Popen(
-        [str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as process:
-        assert process.stdout is not None
-        said = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        sys.exit(said.decode())
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
-
-
-def print_table(runs: dict[str, tuple[float, float]]) -> None:
+def print_table(runs: dict[str, Cost]) -> None:
     first = next(iter(runs.values()))
     print("| Run | Time | Against the first | Peak memory | Against the first |\n|---|---|---|---|---|")
-    for name, (seconds, mib) in runs.items():
+    for name, (seconds, peak) in runs.items():
         print(
-            f"| {name} | {seconds:.1f} s | {seconds / first[0]:.1f} | {mib:,.0f} MiB | {mib / first[1]:.2f} |"
+            f"| {name} | {seconds:.1f} s | {seconds / first.seconds:.1f} "
+            f"| {peak / 2**20:,.0f} MiB | {peak / first.peak_bytes:.2f} |"
         )
 
 

@@ -14,33 +14,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure_memory import peak_bytes
+from measuring import chosen_parts, measure, prepare_large_table
 
-DIM = 64
-CONFIG = """
-data: {{train: {folder}/train.h5}}
-model:
-  dense: [price]
-  dim: {dim}
-  tables: {{item: {{rows: {rows}}}}}
-  top_mlp: [16]
-  losses: {{click: {{type: bce}}}}
-optimizer: {{embeddings: {{type: sgd, lr: 0.1}}}}
-train: {{batch_size: 64, steps: 1}}
-runtime: {{device: cpu}}
-output: {{dir: {folder}/run}}
-"""
 EXPORTS = ["safetensors", "hdf5", "npy", "onnx", "torchrec", "safetensors --quantize int8"]
 
 
 class Job:
     def __init__(self, program: str, folder: Path, gib: float) -> None:
         self.program, self.folder, self.run = program, folder, folder / "run"
-        self.config = str(folder / "config.yaml")
-        Path(self.config).write_text(
-            CONFIG.format(folder=folder, dim=DIM, rows=int(gib * 2**30) // (4 * DIM))
+        self.config = prepare_large_table(
+            program,
+            folder,
+            gib,
+            256,
+            model={"top_mlp": [16]},
+            optimizer={"embeddings": {"type": "sgd", "lr": 0.1}},
+            train={"batch_size": 64, "steps": 1},
         )
-        peak_bytes(program, "generate", self.config, "--samples=256", f"--out={folder}/train.h5")
 
     def train(self, ranks: int, sharding: str, *arguments: str) -> list[str]:
         launcher = ["mpirun", "-n", str(ranks), "--oversubscribe", "--bind-to", "none"] if ranks > 1 else []
@@ -58,7 +48,7 @@ class Job:
     def checkpoint_bytes(self) -> int:
         """Of the run's checkpoint, which is trained first if there is none."""
         if not self.run.exists():
-            peak_bytes(*self.train(2, "row_wise"))
+            measure(*self.train(2, "row_wise"))
         return sum(file.stat().st_size for file in self.run.glob("checkpoints/step-1/*"))
 
 
@@ -113,7 +103,7 @@ def measure_resume(job: Job) -> None:
     print("| Resuming as | Bytes read by all ranks, against the checkpoint's size |\n|---|---|")
     for ranks, sharding in [(1, "table_wise"), (3, "row_wise"), (3, "column_wise")]:
         before = bytes_read()
-        peak_bytes(
+        measure(
             *job.train(ranks, sharding, "--resume", "--set=train.steps=2", "--set=output.keep_checkpoints=0")
         )
         print(f"| {ranks} x {sharding} | {(bytes_read() - before) / size:.3f} |", flush=True)
@@ -123,9 +113,9 @@ def measure_export(job: Job) -> None:
     print(f"| Export of {job.checkpoint_bytes() / 2**30:.1f} GiB | Peak memory |\n|---|---|")
     for kind in EXPORTS:
         with tempfile.TemporaryDirectory(dir=job.folder) as out:
-            peak = peak_bytes(
+            peak = measure(
                 job.program, "export", str(job.run), f"--out={out}/model", "--format", *kind.split()
-            )
+            ).peak_bytes
         print(f"| {kind} | {peak / 2**20:.0f} MiB |", flush=True)
 
 
@@ -142,11 +132,10 @@ def main() -> None:
         "resume": measure_resume,
         "export": measure_export,
     }
-    if unknown := set(args.parts) - set(parts):
-        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    chosen = chosen_parts(parser, args.parts, parts)
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         job = Job(args.program, Path(folder), args.gib)
-        for part in args.parts or parts:
+        for part in chosen:
             parts[part](job)
             print()
 

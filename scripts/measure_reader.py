@@ -12,7 +12,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from measure_memory import peak_bytes
+from measuring import chosen_parts, measure
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs" / "bench"
 REPEATS = 3
@@ -40,7 +40,7 @@ class Bench:
     def generated(self, config: Path, samples: int) -> Path:
         path = self.folder / f"{config.stem}-{samples}.h5"
         if not path.exists():
-            peak_bytes(self.program, "generate", str(config), f"--samples={samples}", f"--out={path}")
+            measure(self.program, "generate", str(config), f"--samples={samples}", f"--out={path}")
         return path
 
     def converted(self, compression: str) -> Path:
@@ -61,7 +61,7 @@ class Bench:
             "sparse": {name: {} for name in names[14:]},
         }
         command = [self.program, "convert", str(self.text_file("schema.yaml", json.dumps(schema)))]
-        peak_bytes(
+        measure(
             *command,
             *[str(self.text_file("lines.csv", lines))] * 50,
             f"--out={path}",
@@ -118,9 +118,9 @@ def measure_scaling(bench: Bench) -> None:
             f"--set=output.dir={bench.folder}/run",
         ]
         start = cpu_seconds_of_children()
-        peak = peak_bytes(
+        peak = measure(
             bench.program, "train", str(config), "--overwrite", "--set=runtime.threads=1", *sets
-        )
+        ).peak_bytes
         print(f"| {samples:,} | {peak / 2**20:.1f} MiB | {cpu_seconds_of_children() - start:.2f} s |")
 
 
@@ -131,10 +131,9 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"))
     parser.add_argument("--folder", type=Path, default=Path("data/reader"), help="takes about 2 GiB")
     args = parser.parse_args()
-    if unknown := set(args.parts) - parts.keys():
-        parser.error(f"unknown parts: {', '.join(unknown)}")
+    chosen = chosen_parts(parser, args.parts, parts)
     bench = Bench(args.build, args.folder)
-    for name in args.parts or parts:
+    for name in chosen:
         parts[name](bench)
         print()
 
