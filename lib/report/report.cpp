@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 
-#include "lib/base/error.h"
 #include "lib/base/files.h"
+#include "lib/base/output_path.h"
 #include "lib/base/text.h"
 #include "lib/report/chart.h"
 
@@ -90,7 +89,7 @@ std::vector<std::string> titles_of(Runs runs, Topic topic) {
 }
 
 // The cells are HTML.
-std::string table_html(const TextTable& rows) {
+std::string table_html(const TextRows& rows) {
   std::string html;
   for (const auto& row : rows) {
     const char* tag = html.empty() ? "th" : "td";
@@ -106,7 +105,7 @@ std::string overview(Runs runs) {
   std::erase_if(metrics, [](const std::string& title) {
     return !title.ends_with(" auc") && !title.ends_with(" logloss") && !title.ends_with(" rmse");
   });
-  TextTable rows = {{"Run", "Steps", "Samples", "Training time", "Samples/s"}};
+  TextRows rows = {{"Run", "Steps", "Samples", "Training time", "Samples/s"}};
   for (const std::string& title : metrics) rows[0].push_back(escaped(title));
   for (size_t index = 0; index < runs.size(); ++index) {
     const RunRecord& run = runs[index];
@@ -140,7 +139,7 @@ std::string plans(Runs runs) {
   std::string html = "<h2>Plans and configs</h2>\n";
   for (size_t run = 0; run < runs.size(); ++run) {
     html += fmt::format("<h3>{}</h3><div class=\"tables\">", run_label(runs, run));
-    for (TextTable rows : {runs[run].plan_tables, runs[run].plan_ranks}) {
+    for (TextRows rows : {runs[run].plan_tables, runs[run].plan_ranks}) {
       for (auto& row : rows) std::transform(row.begin(), row.end(), row.begin(), escaped);
       if (rows.size() > 1) html += table_html(rows);
     }
@@ -153,9 +152,8 @@ std::string plans(Runs runs) {
 }  // namespace
 
 void write_report(std::span<const std::string> run_folders, const std::string& path) {
-  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
-    throw InputError("--out {} is a folder. Name a file, such as report.html.", path);
-  }
+  for (const std::string& folder : run_folders)
+    check_output_file(path, run_files(folder), "a file of the run");
   std::vector<RunRecord> runs;
   for (const std::string& folder : run_folders) runs.push_back(read_run(folder));
   write_text_file(path, kHead + overview(runs) + charts(runs, Topic::training, "Training, by step") +
