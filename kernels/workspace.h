@@ -9,15 +9,9 @@ struct GroupingSizes {
   size_t bytes_per_id = 0;
   size_t bytes_per_source = 0;  // a bag, or an id that has a weight
   bool counts_rows = false;     // RowGroups::row_bound is exact, and not just the least of ids and rows
-  // Gradients that lie among a wide matrix's columns are copied out if their bags are this long; 0: never.
-  int packed_bag_length = 0;
-
-  constexpr bool packs(double bags, double ids) const {
-    return packed_bag_length > 0 && ids >= packed_bag_length * bags;
-  }
 };
 
-inline constexpr GroupingSizes kCpuGrouping{16, 16, true, 3};
+inline constexpr GroupingSizes kCpuGrouping{16, 16, true};
 inline constexpr GroupingSizes kCudaGrouping{72, 0, false};
 
 }  // namespace embtrain

@@ -20,13 +20,6 @@ constexpr int kMaxDigitBits = 11;
 
 int64_t source_count(const BagList& list) { return list.weights != nullptr ? list.ids : list.vectors.rows; }
 
-// Zero if packing would not pay.
-int64_t packed_size(const BagList& list) {
-  const Matrix& vectors = list.vectors;
-  const bool pays = vectors.stride >= 2 * vectors.columns && kCpuGrouping.packs(vectors.rows, list.ids);
-  return pays ? round_up(vectors.rows * vectors.columns, 16) : 0;
-}
-
 // kNone becomes `limit`, one past the last row, so that it sorts last within few bits.
 void list_bags(const BagList list, int64_t begin, int64_t end, Row limit, uint32_t first_source,
                Source* sources, Occurrence* occurrences) {
@@ -174,17 +167,8 @@ void Groups::share_out(std::span<const BagList> lists) {
     groups.lists.clear();
     groups.count = 0;
   }
-  int64_t floats = 0;
-  for (const BagList& list : lists) floats += packed_size(list);
-  float* next = packed_vectors_.reserve(floats);
-  packed_lists_.clear();
-  for (BagList list : lists) {
+  for (const BagList& list : lists) {
     if (list.ids == 0) continue;
-    if (const int64_t size = packed_size(list); size > 0) {
-      const Matrix packed{std::exchange(next, next + size), list.vectors.rows, list.vectors.columns,
-                          list.vectors.columns};
-      packed_lists_.push_back({std::exchange(list.vectors, packed), packed});
-    }
     shards_[list.shard].lists.push_back(list);
     shards_[list.shard].count += list.ids;
   }

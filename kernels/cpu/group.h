@@ -30,12 +30,6 @@ struct Window {
   uint32_t partial = kNone;
 };
 
-// A list whose vectors are columns of a wide matrix and are each read many times. The sweep first copies them
-// side by side: a page for each vector would overflow the TLB.
-struct PackedList {
-  Matrix given, packed;
-};
-
 // One shard's ids, sorted by row. Equal rows keep the order of their lists.
 struct ShardGroups {
   const Occurrence* sorted = nullptr;
@@ -59,14 +53,11 @@ class Groups final : public RowGroups {
 
   int64_t row_bound(uint32_t shard) const override { return shards_[shard].rows; }
   ShardGroups& shard(size_t index) { return shards_[index]; }
-  std::span<const PackedList> packed_lists() const { return packed_lists_; }
 
  private:
   void share_out(std::span<const BagList> lists);
 
   std::vector<ShardGroups> shards_;
-  std::vector<PackedList> packed_lists_;
-  Scratch<float> packed_vectors_;
   std::vector<size_t> largest_first_;
 };
 

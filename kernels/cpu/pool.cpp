@@ -10,9 +10,9 @@ HWY_BEFORE_NAMESPACE();
 namespace embtrain::cpu::HWY_NAMESPACE {
 namespace {
 
-// Enough rows in flight to fill the core's miss buffers.
-constexpr int64_t kIdsAhead = 16;
-constexpr int64_t kBagsAhead = 4;
+// Cache lines of rows, and of results, that are kept on their way. Many ids hit the cache, so these are more
+// than the core's miss buffers hold.
+constexpr int64_t kRowLines = 192, kResultLines = 64;
 
 template <typename D>
 HWY_INLINE hn::Vec<D> load_floats(D d, const float* from) {
@@ -31,15 +31,19 @@ HWY_NOINLINE void pool_block(const TableShard& shard, const BagList list, Slice 
   const Stored* table = static_cast<const Stored*>(shard.weights) + block.first;
   const int64_t columns = shard.region.columns;
   const int64_t last_id = int64_t{list.ids} - 1;
+  constexpr int64_t kRowBytes = Block::kColumns * sizeof(Stored),
+                    kResultBytes = Block::kColumns * sizeof(float);
+  constexpr int64_t kIdsAhead = rows_ahead(kRowLines, kRowBytes),
+                    kBagsAhead = rows_ahead(kResultLines, kResultBytes);
   int64_t id = list.offsets != nullptr ? list.offsets[bags.begin] : bags.begin;
+  for (int64_t i = id; i < std::min(id + kIdsAhead, last_id); ++i)
+    prefetch(table + list.rows[i] * columns, kRowBytes);
   for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
-    prefetch(list.vectors.row(std::min(bag + kBagsAhead, bags.end - 1)) + block.first,
-             Block::kColumns * sizeof(float));
+    prefetch(list.vectors.row(std::min(bag + kBagsAhead, bags.end - 1)) + block.first, kResultBytes);
     hn::Vec<decltype(d)> sums[Block::kVectors];
     for (auto& sum : sums) sum = hn::Zero(d);
     for (const int64_t end = list.offsets != nullptr ? list.offsets[bag + 1] : bag + 1; id < end; ++id) {
-      prefetch(table + list.rows[std::min(id + kIdsAhead, last_id)] * columns,
-               Block::kColumns * sizeof(Stored));
+      prefetch(table + list.rows[std::min(id + kIdsAhead, last_id)] * columns, kRowBytes);
       const Stored* row = table + list.rows[id] * columns;
       const auto weight = hn::Set(d, list.weights != nullptr ? list.weights[id] : 1.0f);
       for (int i = 0; i < Block::kVectors; ++i) {

@@ -1,4 +1,3 @@
-#include "kernels/cpu/apply.h"
 #include "kernels/cpu/group.h"
 #include "kernels/cpu/ops.h"
 
@@ -6,131 +5,138 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/sweep.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace embtrain::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kOccurrencesAhead = 8;
-// Rows summed before they are updated: their sums stay in the first-level cache.
-constexpr int64_t kBatch = 32;
+// Cache lines of gradients that a sum keeps on their way.
+constexpr int64_t kGradientLines = 64;
 
-void pack_rows(const PackedList& list, Slice rows) {
-  const auto [given, packed] = list;
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    prefetch(given.row(std::min(row + kOccurrencesAhead, rows.end - 1)), given.columns * sizeof(float));
-    set_scaled(packed.row(row), 1, given.row(row), given.columns);
+// At most a window of sorted occurrences, with their sources looked up beforehand: no load in a sum then
+// waits for another.
+class Terms {
+ public:
+  Terms(const ShardGroups& groups, int64_t begin, int64_t end, int64_t columns)
+      : ahead_(rows_ahead(kGradientLines, columns * sizeof(float))) {
+    const Source* sources = groups.sources.data();
+    const Occurrence* sorted = groups.sorted + begin;
+    for (int64_t i = 0; i < end - begin; ++i) terms_[i] = sources[sorted[i].source];
+    std::fill_n(terms_ + (end - begin), ahead_, terms_[end - begin - 1]);
+    for (int64_t i = 0; i < ahead_; ++i) prefetch(terms_[i].vector, columns * sizeof(float));
   }
-}
 
-template <typename Block>
-HWY_NOINLINE void sum_block(const ShardGroups& groups, const uint32_t* starts, int64_t runs, int64_t columns,
-                            float* out, Block block) {
-  const typename Block::Tag d;
-  const Occurrence* sorted = groups.sorted;
-  const Source* sources = groups.sources.data();
-  const int64_t last = groups.count - 1;
-  int64_t i = starts[0];
-  for (int64_t run = 0; run < runs; ++run, out += columns) {
-    hn::Vec<decltype(d)> sums[Block::kVectors];
-    for (auto& sum : sums) sum = hn::Zero(d);
-    for (const int64_t end = starts[run + 1]; i < end; ++i) {
-      const Source& ahead = sources[sorted[std::min(i + kOccurrencesAhead, last)].source];
-      prefetch(ahead.vector + block.first, Block::kColumns * sizeof(float));
-      const Source& source = sources[sorted[i].source];
-      const float* vector = source.vector + block.first;
-      const auto weight = hn::Set(d, source.weight);
-      for (int k = 0; k < Block::kVectors; ++k) {
-        sums[k] = hn::MulAdd(weight, hn::LoadU(d, vector + k * Block::kStep), sums[k]);
-      }
-    }
-    for (int k = 0; k < Block::kVectors; ++k) hn::StoreU(sums[k], d, out + block.first + k * Block::kStep);
+  // `out` becomes the sum of terms [first, last), of which there is at least one.
+  template <bool kAligned>
+  HWY_INLINE void sum(int64_t first, int64_t last, int64_t columns, float* out) const {
+    for_column_blocks(columns, [&]<typename Block>(Block block) HWY_ATTR __attribute__((always_inline)) {
+      const typename Block::Tag d;
+      hn::Vec<decltype(d)> sums[Block::kVectors];
+      for (auto& sum : sums) sum = hn::Zero(d);
+      const Source* term = terms_ + first;
+      do {
+        prefetch<kAligned>(term[ahead_].vector + block.first, Block::kColumns * sizeof(float));
+        const auto weight = hn::Set(d, term->weight);
+        for (int k = 0; k < Block::kVectors; ++k) {
+          sums[k] = hn::MulAdd(weight, hn::LoadU(d, term->vector + block.first + k * Block::kStep), sums[k]);
+        }
+      } while (++term != terms_ + last);
+      for (int k = 0; k < Block::kVectors; ++k) hn::StoreU(sums[k], d, out + block.first + k * Block::kStep);
+    });
   }
-}
 
-// Row r of `out` becomes the sum of occurrences starts[r] to starts[r + 1].
-void sum_runs(const ShardGroups& groups, const uint32_t* starts, int64_t runs, int64_t columns, float* out) {
-  for_column_blocks(columns, [&](auto block) { sum_block(groups, starts, runs, columns, out, block); });
+ private:
+  int64_t ahead_;
+  Source terms_[kWindow + kMostRowsAhead];
+};
+
+HWY_NOINLINE void sum_occurrences(const ShardGroups& groups, int64_t begin, int64_t end, int64_t columns,
+                                  float* out) {
+  Terms(groups, begin, end, columns).sum<false>(0, end - begin, columns, out);
 }
 
 void sum_hot_window(const ShardGroups& groups, int64_t partial, int64_t columns) {
   const int64_t begin = groups.hot_windows[partial] * kWindow;
-  const uint32_t starts[] = {static_cast<uint32_t>(begin),
-                             static_cast<uint32_t>(std::min(begin + kWindow, groups.count))};
-  sum_runs(groups, starts, 1, columns, groups.partials.data() + partial * columns);
+  sum_occurrences(groups, begin, std::min(begin + kWindow, groups.count), columns,
+                  groups.partials.data() + partial * columns);
 }
 
 // The rows that a window owns, each with the start of its run of occurrences.
 struct Runs {
   Row rows[kWindow];
-  uint32_t starts[kWindow + 1];  // the last run is cut at the window's end
+  uint32_t starts[kWindow + 1];  // within the window, at whose end the last run is cut
   int64_t count = 0;
 
-  Runs(const ShardGroups& groups, int64_t window) {
-    const int64_t begin = window * kWindow, end = std::min(begin + kWindow, groups.count);
-    const Occurrence* sorted = groups.sorted;
-    Row previous = begin > 0 ? sorted[begin - 1].row : kNone;
+  Runs(const ShardGroups& groups, int64_t begin, int64_t end) {
+    const Occurrence* sorted = groups.sorted + begin;
+    Row previous = begin > 0 ? sorted[-1].row : kNone;
     int64_t found = 0;
-    for (int64_t i = begin; i < end; ++i) {  // without a branch, which would be a coin toss
+    for (int64_t i = 0; i < end - begin; ++i) {  // without a branch, which would be a coin toss
       const Row row = sorted[i].row;
       rows[found] = row;
       starts[found] = static_cast<uint32_t>(i);
       found += std::exchange(previous, row) != row ? 1 : 0;
     }
-    starts[found] = static_cast<uint32_t>(end);
+    starts[found] = static_cast<uint32_t>(end - begin);
     count = found;
   }
 };
 
 // Adds what a window's last row has in later windows: the partial sums in order, then the remainder.
-void add_overhang(const ShardGroups& groups, int64_t window, Row row, int64_t columns, float* sum,
-                  float* spare) {
+HWY_NOINLINE void add_overhang(const ShardGroups& groups, int64_t window, Row row, int64_t columns,
+                               float* sum, float* spare) {
   for (++window; window < std::ssize(groups.windows) && groups.windows[window].partial != kNone; ++window) {
     add_scaled(sum, 1, groups.partials.data() + groups.windows[window].partial * columns, columns);
   }
   int64_t end = window * kWindow;
   while (end < groups.count && groups.sorted[end].row == row) ++end;
   if (end == window * kWindow) return;
-  const uint32_t starts[] = {static_cast<uint32_t>(window * kWindow), static_cast<uint32_t>(end)};
-  sum_runs(groups, starts, 1, columns, spare);
+  sum_occurrences(groups, window * kWindow, end, columns, spare);
   add_scaled(sum, 1, spare, columns);
 }
 
-void store_batch(const RowGradients& gradients, const RowBatch& batch, int64_t first_slot) {
-  for (int64_t i = 0; i < batch.count; ++i) {
-    const int64_t slot = gradients.table_shaped ? batch.rows[i] : first_slot + i;
-    if (gradients.rows != nullptr) gradients.rows[slot] = batch.rows[i];
-    if (gradients.squares != nullptr) gradients.squares[slot] = batch.squares[i];
-    if (gradients.values == nullptr) continue;
-    std::copy_n(batch.values + i * batch.stride, batch.stride, gradients.values + slot * batch.stride);
+HWY_INLINE void store_row(const RowGradients& gradients, int64_t compact_slot, Row row, float square,
+                          const float* values, int64_t columns) {
+  const int64_t slot = gradients.table_shaped ? row : compact_slot;
+  if (gradients.rows != nullptr) gradients.rows[slot] = row;
+  if (gradients.squares != nullptr) gradients.squares[slot] = square;
+  if (gradients.values != nullptr) std::copy_n(values, columns, gradients.values + slot * columns);
+}
+
+// Each row is updated as soon as it is summed, so the sums hide the wait for the rows that come next.
+template <typename Stepper>
+HWY_NOINLINE void sweep_window(const ShardGroups& groups, int64_t window, const Stepper stepper,
+                               bool updating, const RowGradients gradients, float* HWY_RESTRICT sum) {
+  const int64_t begin = window * kWindow, end = std::min(begin + kWindow, groups.count);
+  const int64_t columns = stepper.columns(), ahead = rows_ahead(kRowLines, columns * sizeof(float));
+  const bool measuring = gradients.squares != nullptr || (updating && stepper.is_rowwise());
+  const Runs runs(groups, begin, end);
+  for (int64_t run = 0; updating && run < std::min(ahead, runs.count); ++run)
+    stepper.prefetch_row(runs.rows[run]);
+  const Terms terms(groups, begin, end, columns);
+  for (int64_t run = 0; run < runs.count; ++run) {
+    const Row row = runs.rows[run];
+    if (updating && run + ahead < runs.count) stepper.prefetch_row(runs.rows[run + ahead]);
+    terms.sum<(Stepper::kFixedColumns > 0)>(runs.starts[run], runs.starts[run + 1], columns, sum);
+    if (run + 1 == runs.count) add_overhang(groups, window, row, columns, sum, sum + columns);
+    const float square = measuring ? inner_product(sum, sum, columns) : 0;
+    if (gradients.slots > 0)
+      store_row(gradients, groups.windows[window].rows_before + run, row, square, sum, columns);
+    if (updating) stepper.step_row(row, sum, square);
   }
 }
 
 void sweep_windows(Team& team, const ShardGroups& groups, const ShardUpdate& update, Slice windows,
                    int64_t step, StepControl control) {
-  const RowGradients& gradients = update.gradients;
-  const int64_t columns = update.shard.region.columns;
-  const bool updating = update.fused && control.fault == kNone;
-  const bool measuring = gradients.squares != nullptr || (updating && is_rowwise(update.rule.type));
-  float* sums = team.scratch(windows.thread, (kBatch + 1) * columns);
-  float squares[kBatch];
-  for (int64_t window = windows.begin; window < windows.end; ++window) {
-    if (groups.windows[window].partial != kNone) continue;
-    const Runs runs(groups, window);
-    for (int64_t first = 0; first < runs.count; first += kBatch) {
-      const int64_t left = runs.count - first, count = std::min(kBatch, left);
-      sum_runs(groups, runs.starts + first, count, columns, sums);
-      if (count == left) {
-        add_overhang(groups, window, runs.rows[runs.count - 1], columns, sums + (count - 1) * columns,
-                     sums + count * columns);
-      }
-      if (measuring) measure_batch(sums, count, columns, squares);
-      const RowBatch batch{runs.rows + first, sums, squares, columns, count, left};
-      if (gradients.slots > 0) store_batch(gradients, batch, groups.windows[window].rows_before + first);
-      if (updating) update_batch(update, batch, step, control.gradient_scale);
+  float* sum = team.scratch(windows.thread, 2 * update.shard.region.columns);
+  with_stepper(update, [&]<typename Stepper>() {
+    for (int64_t window = windows.begin; window < windows.end; ++window) {
+      if (groups.windows[window].partial != kNone) continue;
+      sweep_window(groups, window, Stepper(update, step, control.gradient_scale),
+                   update.fused && control.fault == kNone, update.gradients, sum);
     }
-  }
+  });
 }
 
 }  // namespace
@@ -140,7 +146,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace embtrain::cpu {
 
-HWY_EXPORT(pack_rows);
 HWY_EXPORT(sum_hot_window);
 HWY_EXPORT(sweep_windows);
 
@@ -174,14 +179,6 @@ void clear_slots(Team& team, Groups& groups, std::span<const ShardUpdate> update
   });
 }
 
-void pack_vectors(Team& team, std::span<const PackedList> lists) {
-  const auto rows_of = [&](size_t item) {
-    return Extent{lists[item].given.rows, 2 * lists[item].given.columns};
-  };
-  team.for_items(lists.size(), rows_of,
-                 [&](Slice slice) { HWY_DYNAMIC_DISPATCH(pack_rows)(lists[slice.item], slice); });
-}
-
 // Windows are the items' rows.
 Extent windows_extent(const ShardGroups& groups, const ShardUpdate& update, size_t windows) {
   return {is_wanted(update) ? static_cast<int64_t>(windows) : 0,
@@ -207,7 +204,6 @@ void sum_hot_windows(Team& team, Groups& groups, std::span<const ShardUpdate> up
 void sweep_rows(Team& team, Groups& groups, std::span<const ShardUpdate> updates, int64_t step,
                 StepControl control) {
   clear_slots(team, groups, updates);
-  pack_vectors(team, groups.packed_lists());
   sum_hot_windows(team, groups, updates);
   const auto windows_of = [&](size_t item) {
     return windows_extent(groups.shard(item), updates[item], groups.shard(item).windows.size());

@@ -49,11 +49,18 @@ HWY_INLINE void for_column_blocks(int64_t columns, const F& body) {
   take_blocks<ColumnBlock<1, 1>>(first, columns, body);
 }
 
-// The last byte is named as well, because a row need not start on a cache line.
+// Unless the data is taken to start on a cache line, its last byte is named as well.
+template <bool kAligned = false>
 HWY_INLINE void prefetch(const void* data, int64_t bytes) {
   const char* first = static_cast<const char*>(data);
   for (int64_t offset = 0; offset < bytes; offset += 64) __builtin_prefetch(first + offset);
-  __builtin_prefetch(first + bytes - 1);
+  if (!kAligned) __builtin_prefetch(first + bytes - 1);
+}
+
+// How many rows ahead to prefetch, so that about `lines` cache lines are on their way.
+inline constexpr int64_t kMostRowsAhead = 48;
+constexpr int64_t rows_ahead(int64_t lines, int64_t row_bytes) {
+  return std::clamp<int64_t>(lines / (1 + (row_bytes - 1) / 64), 2, kMostRowsAhead);
 }
 
 HWY_INLINE float inner_product(const float* a, const float* b, int64_t count) {

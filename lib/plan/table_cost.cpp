@@ -169,10 +169,6 @@ void TableCost::add_replica(const TablePlan& plan, Cost& cost) const {
   add_update(plan, region, all, cost);
   if (table_.frozen) return;
   add_sums(region, own, cost);
-  for (const Feature& feature : features_) {
-    if (!grouping_.packs(feature.bags, feature.ids)) continue;
-    cost[MemoryItem::workspace] += job_.buffer_bytes(job_.share * feature.bags * region.columns);
-  }
   if (job_.ranks == 1) return;
   if (plan.table_shaped_gradient) {
     const double bytes = static_cast<double>(region.rows) * (region.columns + 1) * kWord;

@@ -1,0 +1,138 @@
+// The update of one table row. The fused sweep and apply_rows share it, hence their bits. Like all of
+// Highway's users, this file is compiled once for each instruction set.
+#if defined(EMBTRAIN_CPU_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBTRAIN_CPU_ROWS_INL_H
+#undef EMBTRAIN_CPU_ROWS_INL_H
+#else
+#define EMBTRAIN_CPU_ROWS_INL_H
+#endif
+
+#include "kernels/cpu/vectors-inl.h"
+#include "kernels/embedding_ops.h"
+#include "kernels/math/random.h"
+#include "kernels/math/rounding.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embtrain::cpu::HWY_NAMESPACE {
+
+// Cache lines of table rows that an update keeps on their way.
+inline constexpr int64_t kRowLines = 80;
+
+template <ElementType kType>
+void widen_row(const uint16_t* stored, float* values, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    values[i] = kType == ElementType::bf16 ? bf16_to_float(stored[i]) : fp16_to_float(stored[i]);
+  }
+}
+
+template <ElementType kType>
+void narrow_row(const float* values, uint16_t* stored, uint32_t count, uint32_t noise_of_row,
+                uint32_t first_column) {
+#pragma omp simd
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint32_t noise = column_noise(noise_of_row, first_column + i);
+    stored[i] =
+        kType == ElementType::bf16 ? bf16_stochastic(values[i], noise) : fp16_stochastic(values[i], noise);
+  }
+}
+
+// A 16-bit row is widened, stepped and rounded a stretch at a time.
+template <bool kHasM, bool kHasV>
+HWY_NOINLINE void step_narrow_row(const ShardUpdate& update, int64_t row, Parameters p, int64_t step,
+                                  float gradient_scale, float multiplier) {
+  constexpr int64_t kStretch = 256;
+  const TableShard& shard = update.shard;
+  const Region& region = shard.region;
+  const uint32_t noise =
+      row_noise(shard.key, RandomUse::rounding, step, region.first_row + row * region.row_step);
+  uint16_t* stored = static_cast<uint16_t*>(shard.weights) + row * p.count;
+  const bool is_bf16 = shard.type == ElementType::bf16;
+  const auto load = is_bf16 ? widen_row<ElementType::bf16> : widen_row<ElementType::fp16>;
+  const auto store = is_bf16 ? narrow_row<ElementType::bf16> : narrow_row<ElementType::fp16>;
+  HWY_ALIGN float weights[kStretch];
+  for (int64_t first = 0; first < p.count; first += kStretch) {
+    const Parameters stretch{weights, p.gradients + first, kHasM ? p.m + first : nullptr,
+                             kHasV ? p.v + first : nullptr, std::min(kStretch, p.count - first)};
+    load(stored + first, weights, stretch.count);
+    step_parameters<kHasM, kHasV>(update.rule, stretch, gradient_scale, multiplier);
+    store(weights, stored + first, stretch.count, noise, region.first_column + first);
+  }
+}
+
+// kWidth is the width of an fp32 shard, or 0 for any width and type. kHasV means an element-wise v.
+template <int64_t kWidth, bool kHasM, bool kHasV>
+class RowStepper {
+ public:
+  RowStepper(const ShardUpdate& update, int64_t step, float gradient_scale)
+      : update_(update),
+        shard_(update.shard),
+        rule_(update.rule),
+        step_(step),
+        gradient_scale_(gradient_scale),
+        to_mean_square_(gradient_scale * gradient_scale / static_cast<float>(shard_.dim)) {}
+
+  static constexpr int64_t kFixedColumns = kWidth;
+  HWY_INLINE int64_t columns() const { return kWidth > 0 ? kWidth : shard_.region.columns; }
+  HWY_INLINE bool is_rowwise() const { return !kHasV && shard_.v != nullptr; }
+
+  HWY_INLINE void prefetch_row(int64_t row) const {
+    const int64_t floats = columns() * sizeof(float);
+    const int64_t weights = kWidth > 0 ? floats : columns() * element_size(shard_.type);
+    prefetch<(kWidth > 0)>(static_cast<const char*>(shard_.weights) + row * weights, weights);
+    if (kHasM) prefetch<(kWidth > 0)>(shard_.m + row * columns(), floats);
+    if (kHasV) prefetch<(kWidth > 0)>(shard_.v + row * columns(), floats);
+    if (is_rowwise()) __builtin_prefetch(shard_.v + row);
+  }
+
+  // `square` is the whole row's sum of squared gradients, which only a row-wise rule reads.
+  HWY_INLINE void step_row(int64_t row, const float* gradient, float square) const {
+    const int64_t first = row * columns();
+    const float multiplier = is_rowwise() ? advance_v(rule_, square * to_mean_square_, shard_.v[row]) : 1.0f;
+    Parameters p{nullptr, gradient, kHasM ? shard_.m + first : nullptr, kHasV ? shard_.v + first : nullptr,
+                 columns()};
+    if (kWidth > 0 || shard_.type == ElementType::fp32) {
+      p.weights = static_cast<float*>(shard_.weights) + first;
+      step_parameters<kHasM, kHasV>(rule_, p, gradient_scale_, multiplier);
+    } else {
+      step_narrow_row<kHasM, kHasV>(update_, row, p, step_, gradient_scale_, multiplier);
+    }
+  }
+
+ private:
+  const ShardUpdate& update_;
+  TableShard shard_;  // copies, which stores to the rows cannot alias
+  UpdateRule rule_;
+  int64_t step_;
+  float gradient_scale_, to_mean_square_;
+};
+
+// Calls body.operator()<Stepper>() with the RowStepper that suits the shard. With the usual widths known at
+// compile time, a row's loops unroll and the processor can overlap several rows.
+template <typename F>
+HWY_INLINE void with_stepper(const ShardUpdate& update, const F& body) {
+  const TableShard& shard = update.shard;
+  const bool has_v = shard.v != nullptr && !is_rowwise(update.rule.type);
+  with_state(shard.m != nullptr, has_v, [&]<bool kHasM, bool kHasV>() {
+    if constexpr (kLanes > 1 && HWY_TARGET != HWY_EMU128) {
+      switch (shard.type == ElementType::fp32 ? shard.region.columns : 0) {
+        case 16:
+          return body.template operator()<RowStepper<16, kHasM, kHasV>>();
+        case 32:
+          return body.template operator()<RowStepper<32, kHasM, kHasV>>();
+        case 64:
+          return body.template operator()<RowStepper<64, kHasM, kHasV>>();
+        case 128:
+          return body.template operator()<RowStepper<128, kHasM, kHasV>>();
+        default:
+          break;
+      }
+    }
+    body.template operator()<RowStepper<0, kHasM, kHasV>>();
+  });
+}
+
+}  // namespace embtrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
