@@ -1,44 +1,89 @@
-#include <algorithm>
 #include <cstring>
 
 #include "kernels/cpu/ops.h"
 
-// Copies, which memory bounds whatever the instruction set.
-namespace embtrain::cpu {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/assemble.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embtrain::cpu::HWY_NAMESPACE {
 namespace {
 
-void copy_row(float* to, const float* from, int64_t count, bool add) {
-  if (!add) {
-    std::copy_n(from, count, to);
-    return;
+// Cache lines of a whole that are kept on their way: the processor does not foresee its long stride.
+constexpr int64_t kWholeLines = 64;
+
+// Rows are short, so a call to memcpy would cost more than the copy.
+HWY_INLINE void copy_row(float* to, const float* from, int64_t count, bool add) {
+  add ? add_scaled(to, 1, from, count) : set_scaled(to, 1, from, count);
+}
+
+void copy_rows(Matrix to, Matrix from, bool add) {
+  for (int64_t row = 0; row < to.rows; ++row) {
+    copy_row(to.row(row), from.row(row), to.columns, add);
   }
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) to[i] += from[i];
 }
 
 // The piece's vector for a row of the whole, or null.
-float* vector_in(const Piece& piece, int64_t row, int64_t columns) {
+HWY_INLINE float* vector_in(const Piece& piece, int64_t row, int64_t columns) {
   const int64_t position = piece.positions != nullptr ? piece.positions[row] : row;
   return position == kNone ? nullptr : piece.data + position * columns;
 }
 
-// Calls body(the row's data, its number, its width, its assembly's pieces) for every row of every whole. The
-// wholes are mostly columns of one matrix, so a slice takes the same share of each and stays on a few pages.
 template <typename F>
-void for_assembled_rows(Team& team, std::span<const Assembly> assemblies, std::span<const Piece> pieces,
-                        const F& body) {
-  int64_t most_rows = 1, work = 0;
-  for (const Assembly& assembly : assemblies) {
-    most_rows = std::max(most_rows, assembly.whole.rows);
-    work += assembly.whole.rows * assembly.whole.columns * (1 + assembly.pieces);
+HWY_INLINE void for_rows_of(Matrix whole, int64_t begin, int64_t end, const F& body) {
+  const int64_t bytes = whole.columns * sizeof(float), ahead = rows_ahead(kWholeLines, bytes);
+  for (int64_t row = begin - ahead; row < end; ++row) {
+    if (row + ahead < end) prefetch(whole.row(row + ahead), bytes);
+    if (row >= begin) body(row);
   }
-  team.for_rows({most_rows, divide_up(work, most_rows)}, [&](Slice slice) {
-    for (const auto& [whole, first_piece, count] : assemblies) {
-      const int64_t end = whole.rows * slice.end / most_rows;
-      for (int64_t row = whole.rows * slice.begin / most_rows; row < end; ++row) {
-        body(whole.row(row), row, whole.columns, pieces.subspan(first_piece, count));
-      }
+}
+
+void assemble_rows(Matrix whole, std::span<const Piece> pieces, int64_t begin, int64_t end) {
+  for_rows_of(whole, begin, end, [&](int64_t row) HWY_ATTR {
+    bool started = false;
+    for (const Piece& piece : pieces) {
+      const float* vector = vector_in(piece, row, whole.columns);
+      if (vector == nullptr) continue;
+      copy_row(whole.row(row), vector, whole.columns, std::exchange(started, true));
     }
+    if (!started) std::fill_n(whole.row(row), whole.columns, 0.0f);
+  });
+}
+
+void distribute_rows(Matrix whole, std::span<const Piece> pieces, int64_t begin, int64_t end) {
+  for_rows_of(whole, begin, end, [&](int64_t row) HWY_ATTR {
+    for (const Piece& piece : pieces) {
+      float* vector = vector_in(piece, row, whole.columns);
+      if (vector != nullptr) copy_row(vector, whole.row(row), whole.columns, false);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace embtrain::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embtrain::cpu {
+
+HWY_EXPORT(copy_rows);
+HWY_EXPORT(assemble_rows);
+HWY_EXPORT(distribute_rows);
+
+namespace {
+
+void for_assemblies(Team& team, std::span<const Assembly> assemblies, std::span<const Piece> pieces,
+                    void (*body)(Matrix, std::span<const Piece>, int64_t, int64_t)) {
+  const auto rows_of = [&](size_t item) {
+    const Assembly& assembly = assemblies[item];
+    return Extent{assembly.whole.rows, assembly.whole.columns * (1 + assembly.pieces)};
+  };
+  team.for_items(assemblies.size(), rows_of, [&](Slice slice) {
+    const auto& [whole, first_piece, count] = assemblies[slice.item];
+    body(whole, pieces.subspan(first_piece, count), slice.begin, slice.end);
   });
 }
 
@@ -53,29 +98,15 @@ void copy_many(Team& team, std::span<const Copy> copies) {
   });
 }
 
-void copy_matrix(Matrix to, Matrix from, bool add) {
-  for (int64_t row = 0; row < to.rows; ++row) copy_row(to.row(row), from.row(row), to.columns, add);
-}
+void copy_matrix(Matrix to, Matrix from, bool add) { HWY_DYNAMIC_DISPATCH(copy_rows)(to, from, add); }
 
 void assemble(Team& team, std::span<const Assembly> assemblies, std::span<const Piece> pieces) {
-  for_assembled_rows(team, assemblies, pieces, [](float* whole, int64_t row, int64_t columns, auto own) {
-    bool started = false;
-    for (const Piece& piece : own) {
-      const float* vector = vector_in(piece, row, columns);
-      if (vector != nullptr) copy_row(whole, vector, columns, std::exchange(started, true));
-    }
-    if (!started) std::fill_n(whole, columns, 0.0f);
-  });
+  for_assemblies(team, assemblies, pieces, HWY_DYNAMIC_DISPATCH(assemble_rows));
 }
 
 void distribute(Team& team, std::span<const Assembly> assemblies, std::span<const Piece> pieces) {
-  for_assembled_rows(team, assemblies, pieces,
-                     [](const float* whole, int64_t row, int64_t columns, auto own) {
-                       for (const Piece& piece : own) {
-                         float* vector = vector_in(piece, row, columns);
-                         if (vector != nullptr) std::copy_n(whole, columns, vector);
-                       }
-                     });
+  for_assemblies(team, assemblies, pieces, HWY_DYNAMIC_DISPATCH(distribute_rows));
 }
 
 }  // namespace embtrain::cpu
+#endif

@@ -22,13 +22,15 @@ struct Vectors {
 // A thread's room for one sample.
 struct Workspace {
   int64_t count, width, stride;
-  float* pairs;   // [stride, stride]: a value for each pair of vectors, with a margin for overhanging blocks
+  float* pairs;   // [count, stride]: a value for each pair i < j, with margins for overhanging blocks
   float* input;   // [count, width]
   float* output;  // likewise
 
   Workspace(Team& team, int thread, const DotInteraction& task)
-      : count(task.z.columns / task.dim), width(round_up(task.dim, kLanes)), stride(round_up(count + 4, 4)) {
-    const int64_t size = 2 * count * width + stride * stride + kLanes;
+      : count(task.z.columns / task.dim),
+        width(round_up(task.dim, kLanes)),
+        stride(round_up(count + std::max<int64_t>(kLanes, 4), 4)) {
+    const int64_t size = 2 * count * width + (count + 4) * stride;
     input = team.scratch(thread, size);
     output = input + count * width;
     pairs = output + count * width;
@@ -91,17 +93,18 @@ HWY_INLINE void multiply_block(const Vectors& z, int64_t i, int64_t j, float* ou
   for (int r = 0; r < 3; ++r) store_sums(sums[r], out + r * stride);
 }
 
-// The rows are short, so each is copied in whole registers and the next overwrites the excess.
-HWY_INLINE void copy_triangle(const Workspace& room, float* out) {
-  const Floats d;
-  const float* end = out + room.count * (room.count - 1) / 2;
-  for (int64_t i = 0, length = room.count - 1; length > 0; ++i, out += length--) {
-    const float* from = room.pairs + i * room.stride + i + 1;
-    if (round_up(length, kLanes) > end - out) {
-      std::copy_n(from, length, out);
-      continue;
+// Calls copy(vector type, place in the list of pairs, place in `pairs`) along the upper triangle. The rows
+// are short, so they are taken in whole registers as long as the list has room for the excess.
+template <typename F>
+HWY_INLINE void for_triangle(const Workspace& room, const F& copy) {
+  const int64_t end = room.count * (room.count - 1) / 2;
+  for (int64_t i = 0, at = 0, length = room.count - 1; length > 0; ++i, at += length--) {
+    float* row = room.pairs + i * room.stride + i + 1;
+    if (at + round_up(length, kLanes) <= end) {
+      for (int64_t k = 0; k < length; k += kLanes) copy(Floats(), at + k, row + k);
+    } else {
+      for (int64_t k = 0; k < length; ++k) copy(hn::CappedTag<float, 1>(), at + k, row + k);
     }
-    for (int64_t k = 0; k < length; k += kLanes) hn::StoreU(hn::LoadU(d, from + k), d, out + k);
   }
 }
 
@@ -121,29 +124,40 @@ void forward(Team& team, const DotInteraction& task, Slice samples) {
         multiply_block(z, i, j, room.pairs + i * room.stride + j, room.stride);
       }
     }
-    copy_triangle(room, out);
+    for_triangle(room, [&](auto d, int64_t at, const float* pair)
+                           HWY_ATTR { hn::StoreU(hn::LoadU(d, pair), d, out + at); });
   }
 }
 
-// kVectors registers of columns of out = pairs z, kRows rows at a time.
+// sums[r] += factors[r * row_step + j * step] * z[j], for j from `begin` to `end`.
+template <int kRows, int kVectors>
+HWY_INLINE void add_products(hn::Vec<Floats> (&sums)[kRows][kVectors], const float* factors, int64_t row_step,
+                             int64_t step, const float* z, int64_t width, int64_t begin, int64_t end) {
+  const Floats d;
+  for (int64_t j = begin; j < end; ++j) {
+    hn::Vec<Floats> factor[kRows];
+    for (int r = 0; r < kRows; ++r) factor[r] = hn::Set(d, factors[r * row_step + j * step]);
+    for (int c = 0; c < kVectors; ++c) {
+      const auto values = hn::Load(d, z + j * width + c * kLanes);
+      for (int r = 0; r < kRows; ++r) sums[r][c] = hn::MulAdd(factor[r], values, sums[r][c]);
+    }
+  }
+}
+
+// kVectors registers of columns of out = (pairs + its transpose) z, kRows rows at a time. `pairs` is zero on
+// and below its diagonal.
 template <int kRows, int kVectors>
 HWY_INLINE void combine_columns(const Workspace& room, int64_t column, float* out, const float* next) {
   const Floats d;
+  const float* z = room.input + column;
   for (int64_t i = 0; i < room.count; i += kRows) {
     hn::Vec<Floats> sums[kRows][kVectors];
     for (auto& row : sums) {
       for (auto& sum : row) sum = hn::Zero(d);
     }
-    const float* pairs = room.pairs + i;
-    const float* z = room.input + column;
-    for (int64_t j = 0; j < room.count; ++j, pairs += room.stride, z += room.width) {
-      hn::Vec<Floats> factors[kRows];
-      for (int r = 0; r < kRows; ++r) factors[r] = hn::Set(d, pairs[r]);
-      for (int c = 0; c < kVectors; ++c) {
-        const auto values = hn::Load(d, z + c * kLanes);
-        for (int r = 0; r < kRows; ++r) sums[r][c] = hn::MulAdd(factors[r], values, sums[r][c]);
-      }
-    }
+    add_products(sums, room.pairs + i, 1, room.stride, z, room.width, 0, std::min(i + kRows, room.count) - 1);
+    add_products(sums, room.pairs + i * room.stride, room.stride, 1, z, room.width, i + 1, room.count);
+#pragma GCC unroll 4
     for (int r = 0; r < kRows; ++r) {
       if (i + r >= room.count) continue;
       const int64_t first = (i + r) * room.width + column;
@@ -160,11 +174,8 @@ void backward(Team& team, const DotInteraction& task, Slice samples) {
     float* z = task.z.row(sample);
     copy_vectors(room.input, room.width, z, task.dim, room.count, task.dim);
     const float* gradient = task.out.row(sample) + task.kept;
-    for (int64_t i = 0; i < room.count; ++i) {
-      for (int64_t j = i + 1; j < room.count; ++j) {
-        room.pairs[i * room.stride + j] = room.pairs[j * room.stride + i] = *gradient++;
-      }
-    }
+    for_triangle(room, [&](auto d, int64_t at, float* pair)
+                           HWY_ATTR { hn::StoreU(hn::LoadU(d, gradient + at), d, pair); });
     float* out = padded ? room.output : z;
     const float* next = padded ? out : task.z.row(std::min(sample + 1, samples.end - 1));
     int64_t column = 0;

@@ -26,10 +26,7 @@ Pipeline::Pipeline(Profiler& profiler, const Topology& topology, BatchStream& st
   finish_exchange(0);
 }
 
-void Pipeline::prefetch() {
-  start_exchange(current_ + 1);
-  stage_next();
-}
+void Pipeline::send_next_ids() { start_exchange(current_ + 1); }
 
 void Pipeline::advance() { finish_exchange(++current_); }
 

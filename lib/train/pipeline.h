@@ -27,7 +27,7 @@ struct Pass {
 // n + 2 is uploaded and split by row, so that the host never waits for a count that it needs.
 class Pipeline {
  public:
-  // A step may keep `kept_passes` passes before it releases them. Collective, like prefetch and advance.
+  // A step may keep `kept_passes` passes before it releases them. Collective, as are the calls of a pass.
   Pipeline(Profiler& profiler, const Topology& topology, BatchStream& stream, int64_t most_samples,
            int kept_passes);
 
@@ -35,8 +35,10 @@ class Pipeline {
   // Ready for Stream::compute.
   const Pass& current() const { return *slots_[current_ % slots_.size()]; }
 
+  // At the start of each pass. The ranks meet here, so it costs least where they have only just met.
+  void send_next_ids();
   // Once in each pass, after its own vectors are on their way.
-  void prefetch();
+  void stage_next();
   // At the end of each pass.
   void advance();
   // Compute has been given all its work on the passes before the current one.
@@ -44,7 +46,6 @@ class Pipeline {
 
  private:
   Pass& slot(size_t pass) { return *slots_[pass % slots_.size()]; }
-  void stage_next();
   void upload_values(Pass& pass) const;
   void start_exchange(size_t pass);
   void finish_exchange(size_t pass);
