@@ -41,7 +41,8 @@ TableCost::TableCost(const Job& job, int table, int64_t passes)
     skew += length * seen.skew;
   }
   if (ids == 0) return;
-  const PowerLaw law(table_.rows, skew / ids);
+  skew_ = skew / ids;
+  const PowerLaw law(table_.rows, skew_);
   hottest_share_ = law.probability(0, 1);
   rows_of_step_ = law.expected_distinct(ids * job.config.train.batch_size);
   rows_of_rank_ = law.expected_distinct(ids * job.share);
@@ -107,12 +108,21 @@ double TableCost::row_seconds(double rows, double bytes) const {
   return rows * in_cache_lines(bytes) / job_.speed.gather_bandwidth;
 }
 
-// A row comes from memory once and then from the cache, unless the rows are too many for that.
+// The same for some of an array's rows in ascending order, where short rows share cache lines.
+double TableCost::sorted_row_seconds(double rows, double all_rows, double all_bytes) const {
+  const double lines = all_bytes / kCacheLine;
+  if (lines == 0 || lines >= all_rows) return row_seconds(rows, all_bytes / all_rows);
+  return row_seconds(-lines * std::expm1(-rows / lines), kCacheLine);
+}
+
+// A row comes from memory once. After that the cache serves the most frequent rows, as many as it holds.
 void TableCost::add_lookup(const Region& region, const Traffic& traffic, Cost& cost) const {
   const Profile& speed = job_.speed;
   const double row = static_cast<double>(region.columns) * element_size(table_.dtype);
-  const double evicted = std::max(0.0, 1 - speed.cache_bytes / (traffic.rows * row + 1));
-  const double fetched = std::min(traffic.ids, traffic.rows * (1 + evicted));
+  const double cached_rows = std::min<double>(speed.cache_bytes / row * region.row_step, table_.rows);
+  const double hits = PowerLaw(table_.rows, skew_).probability(0, std::max<int64_t>(whole(cached_rows), 1));
+  const double fetched =
+      std::clamp(traffic.ids * (1 - hits), std::min(traffic.rows, traffic.ids), traffic.ids);
   cost[TimeItem::lookup] += row_seconds(fetched, row) +
                             traffic.ids * in_cache_lines(region.columns * kWord) / speed.cache_bandwidth +
                             traffic.bags * region.columns * kWord / speed.stream_bandwidth;
@@ -144,7 +154,7 @@ void TableCost::add_update(const TablePlan& plan, const Region& region, const Tr
   const double stored = sizes.weight_bytes + (sizes.m_floats + sizes.v_floats) * kWord;
   double& seconds = cost[TimeItem::update];
   for (const double bytes : {1.0 * sizes.weight_bytes, sizes.m_floats * kWord, sizes.v_floats * kWord}) {
-    seconds += rule_.all_rows ? 0 : 2 * row_seconds(rows, bytes / region.rows);  // fetched and written back
+    seconds += rule_.all_rows ? 0 : 2 * sorted_row_seconds(rows, region.rows, bytes);  // in, and back out
   }
   if (rule_.all_rows) seconds += 2 * stored / stream;
   if (plan.table_shaped_gradient) {

@@ -54,6 +54,7 @@ class TableCost {
   void add_requests(const TablePlan& plan, Cost& cost) const;
   void add_replies(const TablePlan& plan, const Region& region, const Traffic& traffic, Cost& cost) const;
   double row_seconds(double rows, double bytes) const;
+  double sorted_row_seconds(double rows, double all_rows, double all_bytes) const;
   double slots(const Region& region, const Traffic& traffic) const;
 
   const Job& job_;
@@ -62,6 +63,7 @@ class TableCost {
   GroupingSizes grouping_;
   double steps_of_ids_;  // that are in memory at once
   std::vector<Feature> features_;
+  double skew_ = 0;
   double hottest_share_ = 0;                    // of the ids, that name the most frequent row
   double rows_of_step_ = 0, rows_of_rank_ = 0;  // different ones
 };
