@@ -1,5 +1,7 @@
 #include "lib/data/batch_stream.h"
 
+#include <sched.h>
+
 #include <array>
 #include <condition_variable>
 #include <mutex>
@@ -22,6 +24,9 @@ struct BatchStream::State {
         adjusted(request.features.size()) {}
 
   void read_ahead() {
+    // Else, with no core to spare, waking this thread would stop the one that all others are waiting for.
+    const sched_param no_priority{};
+    sched_setscheduler(0, SCHED_BATCH, &no_priority);
     std::unique_lock held(mutex);
     while (!maker.finished()) {
       changed.wait(held, [&] { return stopping || made - taken < kBatchesAhead; });
