@@ -61,7 +61,7 @@ DataStatistics sample_statistics(const Config& config, const Dataset& data) {
     int64_t longest = 0;
     for (int64_t s = 0; s < samples.count; ++s)
       longest = std::max(longest, column.begin_of(s + 1) - column.begin_of(s));
-    statistics.features[request.features[i].name] = {
+    statistics.features[{request.features[i].table, request.features[i].name}] = {
         .ids_per_sample = static_cast<double>(column.rows.size()) / samples.count,
         .skew = estimate_skew(some_of(column.rows), request.features[i].rows),
         .longest_bag = longest,
@@ -78,7 +78,8 @@ DataStatistics statistics_from_hints(const Config& config) {
       const FeatureHint hint = found != config.hints.features.end() ? found->second : FeatureHint{};
       const double ids = feature.max_length > 0 ? std::min<double>(hint.ids_per_sample, feature.max_length)
                                                 : hint.ids_per_sample;
-      statistics.features[feature.name] = {ids, hint.skew, static_cast<int64_t>(std::ceil(ids))};
+      statistics.features[{table.name, feature.name}] = {ids, hint.skew,
+                                                         static_cast<int64_t>(std::ceil(ids))};
     }
   }
   return statistics;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lib/config/config.h"
@@ -20,9 +21,10 @@ struct FeatureStatistics {
 };
 
 struct DataStatistics {
-  std::map<std::string, FeatureStatistics> features;  // every feature of the config's tables, by name
-  int64_t samples = 0;                                // 0 without data
-  int64_t eval_samples = 0;                           // set by whoever will evaluate
+  // By the names of table and feature: tables that share a feature may cut and wrap it differently.
+  std::map<std::pair<std::string, std::string>, FeatureStatistics> features;
+  int64_t samples = 0;       // 0 without data
+  int64_t eval_samples = 0;  // set by whoever will evaluate
 };
 
 // From a few thousand samples spread over the data: the same on every rank and in every run. Samples that

@@ -18,6 +18,10 @@ double runtime_bytes(const Job& job) {
   return (job.ranks > 1 ? 40 : 30) * kMebibyte;
 }
 
+const FeatureStatistics& statistics_of(const Job& job, const FeatureLayout& feature) {
+  return job.statistics.features.at({job.config.model.tables[feature.table].name, feature.config.name});
+}
+
 double matrix_flops(const Job& job) {
   const Precision precision = job.config.train.precision;
   if (precision == Precision::fp32) return job.speed.fp32_flops;
@@ -63,7 +67,7 @@ void add_vectors(const Job& job, int64_t micro_batch_size, Cost& cost) {
   const auto passes = static_cast<double>(job.passes(micro_batch_size));
   double sequences = 0;
   for (const FeatureLayout& feature : job.layout.features) {
-    const double ids = job.statistics.features.at(feature.config.name).ids_per_sample * micro_batch_size;
+    const double ids = statistics_of(job, feature).ids_per_sample * micro_batch_size;
     sequences += passes * sequence_floats(feature, micro_batch_size, std::llround(ids));
   }
   const double joined = passes * micro_batch_size * padded(job.layout.joined_width) * sizeof(float);
@@ -84,7 +88,7 @@ double evaluation_bytes(const Job& job) {
 double words_per_sample(const Job& job) {
   double words = job.layout.dense_inputs + std::ssize(job.config.model.losses);
   for (const FeatureLayout& feature : job.layout.features) {
-    const FeatureStatistics& bags = job.statistics.features.at(feature.config.name);
+    const FeatureStatistics& bags = statistics_of(job, feature);
     words +=
         bags.ids_per_sample * (bags.has_weights ? 2 : 1) + (bags.longest_bag > bags.ids_per_sample ? 1 : 0);
   }

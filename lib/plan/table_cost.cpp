@@ -30,7 +30,7 @@ TableCost::TableCost(const Job& job, int table, int64_t passes)
       steps_of_ids_(static_cast<double>(passes + kPassesAhead) / passes) {
   double ids = 0, skew = 0;
   for (const FeatureConfig& config : table_.features) {
-    const FeatureStatistics& seen = job.statistics.features.at(config.name);
+    const FeatureStatistics& seen = job.statistics.features.at({table_.name, config.name});
     const double length = config.max_length > 0 ? std::min<double>(seen.ids_per_sample, config.max_length)
                                                 : seen.ids_per_sample;
     const bool is_sequence = config.pooling == Pooling::none || config.pooling == Pooling::attention;
@@ -222,14 +222,18 @@ void TableCost::add_replies(const TablePlan& plan, const Region& region, const T
   const double replied = plan.sums_within_node() ? pooled / plan.row_parts : pooled;
   // What a rank asks of itself is counted among its requests, and with one part it needs no buffer at all.
   double floats = replied * (job_.ranks - (plan.row_parts == 1 ? 2 : 1)) / job_.ranks;
+  // What stays on the rank has no bf16 twin.
+  double staying = plan.row_parts == 1 ? 0 : replied / job_.ranks;
   if (plan.sums_within_node()) {
     floats += 2 * pooled - replied;
+    staying += replied;
     cost[TimeItem::node_exchange] += (pooled - replied) * both_ways / job_.speed.node.bandwidth;
     cost[TimeItem::lookup] += 2 * (pooled + replied) * kWord / job_.speed.stream_bandwidth;
   }
   job_.add_exchange((replied * both_ways + traffic.words * kWord) / job_.ranks, cost);
   const double words = traffic.words * (job_.ranks - 1) / job_.ranks;
-  cost[MemoryItem::exchange] += job_.buffer_bytes(steps_of_ids_ * words + floats * (is_narrow ? 1.5 : 1));
+  cost[MemoryItem::exchange] +=
+      job_.buffer_bytes(steps_of_ids_ * words + floats + (is_narrow ? (floats - staying) / 2 : 0));
   if (!shares_statistics(region)) return;
   const double squares =
       shared_statistic_floats(whole(slots(region, traffic)), std::ssize(plan.shards) / plan.row_parts);

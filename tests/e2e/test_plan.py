@@ -164,6 +164,22 @@ def test_bag_lengths_and_skew_come_from_the_data(plan):
     assert seconds["skewed"] < 0.6 * seconds["even"]
 
 
+@pytest.mark.parametrize("source", ["absent.h5", "train.h5"])
+def test_tables_that_share_a_feature_are_each_planned_for_their_own_ids(plan, source):
+    ids = np.random.default_rng(0).integers(0, 1000, (512, 40))
+    write_data("train.h5", labels={"y": np.zeros(512)}, sparse={"item": ids})
+    whole = {"rows": 1000, "dim": 8, "features": [{"name": "item"}]}
+    cut = whole | {"features": [{"name": "item", "max_length": 2}]}
+
+    def buffers(**tables):
+        config = MILLION_ROWS | {"model": {"interaction": "concat", "tables": tables}}
+        changes = {"data.train": source, "hints.features.item.ids_per_sample": 40}
+        return plan(merged(config, changes))["ranks"][0]["buffers"]
+
+    assert buffers(a=whole, b=cut) == buffers(a=cut, b=whole)
+    assert buffers(a=whole, b=cut)["workspace"] > buffers(a=whole)["workspace"]
+
+
 def test_a_written_plan_is_pinned_and_trains_to_the_same_bits(embtrain, plan):
     write_data("train.h5", **small_data())
     config = small_config({"model.tables.item.rows": 10**6, "runtime": {"memory": "70MB", "threads": 1}})

@@ -41,14 +41,19 @@ def mostly_buffers(batch, sharding, *changes):
 
 
 def planned_bytes(run):
-    return [rank["bytes"] for rank in json.loads((run / "plan.json").read_text())["ranks"]]
+    return [rank["bytes"] | rank["buffers"] for rank in json.loads((run / "plan.json").read_text())["ranks"]]
 
 
 def assert_resident_as_planned(embtrain, config, ranks):
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
-    run_command([*launcher, sys.executable, "-c", WRITE_PEAK_KIB, embtrain.path, embtrain.write_config(config)])
+    run_command(
+        [*launcher, sys.executable, "-c", WRITE_PEAK_KIB, embtrain.path, embtrain.write_config(config)]
+    )
     peaks = [1024 * int((embtrain.folder / f"peak-{rank}").read_text()) for rank in range(ranks)]
-    assert [items["total"] for items in planned_bytes(embtrain.folder / "run")] == pytest.approx(peaks, rel=0.1)
+    planned = [items["total"] for items in planned_bytes(embtrain.folder / "run")]
+    # Which ranks MPI gives the scratch space of an all-reduce is its own affair, so all are charged for it.
+    assert all(peak < 1.1 * total for peak, total in zip(peaks, planned, strict=True)), (peaks, planned)
+    assert max(planned) == pytest.approx(max(peaks), rel=0.1)
 
 
 @pytest.mark.parametrize("kernel", ["fused", "dense"])
@@ -68,7 +73,7 @@ def test_a_large_table_is_resident_as_planned(embtrain, kernel):
 
 @pytest.mark.parametrize("sharding", SHARDING_TYPES)
 def test_buffers_are_resident_as_planned(embtrain, sharding):
-    assert_resident_as_planned(embtrain, mostly_buffers(65536, sharding), RANKS)
+    assert_resident_as_planned(embtrain, mostly_buffers(32768, sharding), RANKS)
 
 
 @pytest.mark.parametrize("sharding", SHARDING_TYPES)
@@ -87,7 +92,7 @@ def test_the_histograms_of_evaluation_are_counted(embtrain):
 
     def workspace(*changes):
         path = embtrain.write_config(merged(config, *changes))
-        return json.loads(embtrain.run("plan", path, "--json").stdout)["ranks"][0]["bytes"]["workspace"]
+        return json.loads(embtrain.run("plan", path, "--json").stdout)["ranks"][0]["buffers"]["workspace"]
 
     assert workspace({"data.eval": "train.h5"}) - workspace() == 24 * (8192 + 1)
     assert workspace({"data.eval": "absent.h5"}) - workspace() == 24 * 2**21

@@ -44,7 +44,7 @@ struct RandomProblem {
     table.frozen = below(10) == 0;
     config.optimizer.tables[name] = {.type = static_cast<OptimizerType>(below(5))};
     const int64_t length = up_to(100);
-    statistics.features[name] = {static_cast<double>(length), below(4) * 0.4, length, below(4) == 0};
+    statistics.features[{name, name}] = {static_cast<double>(length), below(4) * 0.4, length, below(4) == 0};
     if (below(8) == 0) table.features[0] = {.name = name, .pooling = Pooling::none, .max_length = 3};
     if (below(8) == 0) config.sharding.tables[name].kernel = Kernel::dense;
   }
