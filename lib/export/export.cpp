@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/spare_run.h"
 #include "lib/export/formats.h"
 
 namespace embtrain {
@@ -53,18 +54,6 @@ void check_options(const ExportOptions& options, const std::string& format) {
   }
 }
 
-void check_spares_checkpoint(const std::string& out, const Checkpoint& checkpoint) {
-  std::error_code ignored;
-  if (fs::equivalent(out, checkpoint.folder() + "/../../config.yaml", ignored)) {
-    throw InputError("--out {} is the run's config. Name another file.", out);
-  }
-  const fs::path path = fs::absolute(out);
-  const bool is_its_kind = path.filename() == "manifest.json" || path.extension() == ".bin";
-  if (is_its_kind && fs::exists(path) && fs::equivalent(path.parent_path(), checkpoint.folder(), ignored)) {
-    throw InputError("--out {} is a file of the checkpoint itself. Name another.", out);
-  }
-}
-
 // For the formats that have no place for vocabularies. Returns the file that holds them, if any.
 std::string export_beside_vocabularies(ExportContents& contents, const std::string& format,
                                        const std::string& out) {
@@ -107,7 +96,7 @@ std::string export_checkpoint(const ExportOptions& options) {
   const std::string format = format_of(options);
   check_options(options, format);
   const Checkpoint checkpoint = Checkpoint::open(options.checkpoint);
-  check_spares_checkpoint(options.out, checkpoint);
+  check_spares_run(options.out, checkpoint);
   ExportContents contents =
       select_contents(checkpoint, options.tables, options.optimizer_state, quantization_of(options));
 

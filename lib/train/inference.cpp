@@ -5,7 +5,7 @@
 #include "lib/base/log.h"
 #include "lib/base/output_path.h"
 #include "lib/base/text.h"
-#include "lib/checkpoint/checkpoint.h"
+#include "lib/checkpoint/spare_run.h"
 #include "lib/config/validate.h"
 #include "lib/data/resolve.h"
 #include "lib/train/evaluation.h"
@@ -99,6 +99,7 @@ std::string evaluate_checkpoint(const InferenceRequest& request, bool json, Worl
 void predict(const InferenceRequest& request, const std::string& path, World& world) {
   check_output_file(path, expand_patterns(request.data), "the data");
   LoadedModel loaded(request, ReadPurpose::predict, world);
+  check_spares_run(path, loaded.checkpoint);
   Model& model = loaded.session.model;
   ScoreWriter writer(path, model.layout.heads, model.devices.backend, world);
   BatchStream stream(loaded.data, make_read_request(loaded.session.config, ReadPurpose::predict),

@@ -42,6 +42,16 @@ def test_no_command_writes_over_a_config(embtrain, run):
     assert (Path("config.yaml").read_text(), (run / "config.yaml").read_text()) == before
 
 
+@pytest.mark.parametrize("command", [["export"], ["predict", "--data", "train.h5"]])
+def test_no_output_replaces_a_file_of_the_run(embtrain, run, command):
+    [manifest] = run.glob("checkpoints/*/manifest.json")
+    Path("link").symlink_to(manifest)
+    for path in (run / "config.yaml", run / "metrics.jsonl", run / "plan.json", manifest, Path("link")):
+        before = path.read_bytes()
+        embtrain.fails(command[0], run, *command[1:], "--out", path, mentions=["Name another"])
+        assert path.read_bytes() == before
+
+
 def test_a_report_does_not_write_over_what_it_reads(embtrain, run):
     for name in ("metrics.jsonl", "config.yaml", "plan.json"):
         before = (run / name).read_text()
