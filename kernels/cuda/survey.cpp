@@ -1,6 +1,7 @@
 #include <cublasLt.h>
 #include <cuda_runtime_api.h>
 
+#include <stdexcept>
 #include <string>
 
 #include "kernels/backend.h"
@@ -68,10 +69,16 @@ GpuInfo describe_gpu(int device) {
   return info;
 }
 
+// A host without cuBLASLt can still train on its CPUs, so that is said and not thrown.
 std::string cuda_backend_version() {
-  const size_t blas = CUBLASLT(cublasLtGetVersion)();
-  return "CUDA " + version_text(CUDART_VERSION) + ", cuBLASLt " + std::to_string(blas / 10000) + "." +
-         std::to_string(blas / 100 % 100) + "." + std::to_string(blas % 100);
+  const std::string cuda = "CUDA " + version_text(CUDART_VERSION) + ", ";
+  try {
+    const size_t blas = CUBLASLT(cublasLtGetVersion)();
+    return cuda + "cuBLASLt " + std::to_string(blas / 10000) + "." + std::to_string(blas / 100 % 100) + "." +
+           std::to_string(blas % 100);
+  } catch (const std::runtime_error& error) {
+    return cuda + error.what();
+  }
 }
 
 }  // namespace embtrain
