@@ -143,13 +143,16 @@ void PassIds::route() {
   devices_.backend.record(*counts_on_host_, Stream::input);
 }
 
-void PassIds::start_exchange() {
+void PassIds::share_counts() {
   list_requests();
   const int rank = topology_.rank();
   served_[rank].clear();
   for (const int link : topology_.links_between(rank, rank)) served_[rank].push_back(asked_[link]);
+  if (topology_.crosses_ranks()) exchange_shapes();
+}
+
+void PassIds::start_exchange() {
   if (!topology_.crosses_ranks()) return;
-  exchange_shapes();
   pack();
   place_arrivals();
   devices_.collectives.start_exchange(Channel::ids, sends_, receives_, Stream::input);

@@ -40,7 +40,8 @@ class PassIds {
   // Uploads the ids and splits them by row part. The previous pass's upload has finished.
   void stage(const Batch& batch);
   // Collective, and best called a pass later, when the counts have long reached the host.
-  // The ids have arrived once Channel::ids is finished.
+  void share_counts();
+  // Collective. The ids have arrived once Channel::ids is finished.
   void start_exchange();
 
   int64_t samples() const { return samples_; }

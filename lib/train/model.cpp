@@ -41,9 +41,9 @@ std::vector<LiveTensor> Model::tensors() const {
 }
 
 void Model::start_forward(Pipeline& pipeline, PassVectors& pass_vectors) {
-  pipeline.send_next_ids();
+  pipeline.share_next_counts();
   profiler.time(Stage::lookup, [&] { pass_vectors.start_forward(pipeline.current().ids, tables.shards()); });
-  pipeline.stage_next();
+  pipeline.prefetch();
 }
 
 void Model::finish_forward(const Pass& pass, PassVectors& pass_vectors, std::optional<DropoutPlace> place) {

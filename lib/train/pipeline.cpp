@@ -22,11 +22,17 @@ Pipeline::Pipeline(Profiler& profiler, const Topology& topology, BatchStream& st
     slots_.push_back(std::make_unique<Pass>(devices_, topology, value_count));
   }
   for (size_t i = 0; i < kPassesAhead; ++i) stage_next();
+  share_counts(0);
   start_exchange(0);
   finish_exchange(0);
 }
 
-void Pipeline::send_next_ids() { start_exchange(current_ + 1); }
+void Pipeline::share_next_counts() { share_counts(current_ + 1); }
+
+void Pipeline::prefetch() {
+  start_exchange(current_ + 1);
+  stage_next();
+}
 
 void Pipeline::advance() { finish_exchange(++current_); }
 
@@ -64,6 +70,10 @@ void Pipeline::upload_values(Pass& pass) const {
   pass.values.to_device(samples * stride + label_count, Stream::input);
   pass.dense = {pass.values.device(), samples, dense_width_, stride};
   pass.labels = pass.values.device() + samples * stride;
+}
+
+void Pipeline::share_counts(size_t pass) {
+  if (pass < staged_) profiler_.time(Stage::wait, [&] { slot(pass).ids.share_counts(); });
 }
 
 void Pipeline::start_exchange(size_t pass) {

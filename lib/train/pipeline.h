@@ -36,9 +36,9 @@ class Pipeline {
   const Pass& current() const { return *slots_[current_ % slots_.size()]; }
 
   // At the start of each pass. The ranks meet here, so it costs least where they have only just met.
-  void send_next_ids();
+  void share_next_counts();
   // Once in each pass, after its own vectors are on their way.
-  void stage_next();
+  void prefetch();
   // At the end of each pass.
   void advance();
   // Compute has been given all its work on the passes before the current one.
@@ -46,7 +46,9 @@ class Pipeline {
 
  private:
   Pass& slot(size_t pass) { return *slots_[pass % slots_.size()]; }
+  void stage_next();
   void upload_values(Pass& pass) const;
+  void share_counts(size_t pass);
   void start_exchange(size_t pass);
   void finish_exchange(size_t pass);
 
