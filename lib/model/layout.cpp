@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/base/named.h"
+
 namespace embtrain {
 namespace {
 
@@ -104,9 +106,7 @@ ModelLayout lay_out_model(const ModelConfig& model) {
   layout.trunk_width = output_width(layout.trunks.front(), layout.interaction_width);
 
   for (const LossConfig& loss : model.losses) {
-    if (std::ranges::find(layout.heads, loss.head, &HeadLayout::name) == layout.heads.end()) {
-      add_head(layout, model, loss.head);
-    }
+    if (find_by_name(layout.heads, loss.head) == nullptr) add_head(layout, model, loss.head);
   }
   return layout;
 }

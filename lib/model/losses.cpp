@@ -2,15 +2,11 @@
 
 #include <algorithm>
 
+#include "lib/base/named.h"
 #include "lib/data/request.h"
 
 namespace embtrain {
 namespace {
-
-template <typename Named>
-size_t index_by_name(const std::vector<Named>& items, const std::string& name) {
-  return std::ranges::find(items, name, &Named::name) - items.begin();
-}
 
 bool has_plugin(const Config& config) {
   return std::ranges::count(config.model.losses, LossType::plugin, &LossConfig::type) > 0;

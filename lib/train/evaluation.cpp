@@ -1,8 +1,8 @@
 #include "lib/train/evaluation.h"
 
-#include <algorithm>
 #include <deque>
 
+#include "lib/base/named.h"
 #include "lib/train/scorer.h"
 
 namespace embtrain {
@@ -22,8 +22,7 @@ Evaluation evaluate(Model& model, const Config& config, const Dataset& data) {
   std::vector<size_t> heads;
   for (const LossConfig& loss : config.model.losses) {
     scorers.emplace_back(loss, stream.request(), data.samples(), model.devices.backend, model.devices.world);
-    heads.push_back(std::ranges::find(model.layout.heads, loss.head, &HeadLayout::name) -
-                    model.layout.heads.begin());
+    heads.push_back(index_by_name(model.layout.heads, loss.head));
   }
   model.infer(stream, [&](const Batch& batch, const Inference& inference) {
     for (size_t i = 0; i < scorers.size(); ++i)

@@ -1,16 +1,11 @@
 #include "lib/train/scorer.h"
 
-#include <algorithm>
 #include <cmath>
+
+#include "lib/base/named.h"
 
 namespace embtrain {
 namespace {
-
-int64_t index_of(const ReadRequest& request, const std::string& label) {
-  return std::find_if(request.labels.begin(), request.labels.end(),
-                      [&](const LabelRequest& candidate) { return candidate.name == label; }) -
-         request.labels.begin();
-}
 
 // The log loss of always predicting the rate of positives; NaN if there is only one class.
 double entropy(double rate) { return -rate * std::log(rate) - (1 - rate) * std::log1p(-rate); }
@@ -22,11 +17,11 @@ Scorer::Scorer(const LossConfig& loss, const ReadRequest& request, int64_t sampl
     : loss_(loss),
       backend_(backend),
       world_(world),
-      label_(index_of(request, loss.label)),
+      label_(index_by_name(request.labels, loss.label)),
       sums_(backend, "the sums of an evaluation", 1) {
   const ScoreSums zero;
   backend.upload(sums_.data(), &zero, sizeof zero);
-  if (!loss.sample_weight.empty()) weight_ = index_of(request, loss.sample_weight);
+  if (!loss.sample_weight.empty()) weight_ = index_by_name(request.labels, loss.sample_weight);
   if (loss.type != LossType::bce) return;
   histogram_.emplace(backend, samples);
   if (!request.group_by.empty()) groups_.emplace(world.size());

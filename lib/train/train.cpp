@@ -1,6 +1,5 @@
 #include "lib/train/train.h"
 
-#include <algorithm>
 #include <map>
 #include <optional>
 
@@ -9,6 +8,7 @@
 #include "lib/base/text.h"
 #include "lib/data/resolve.h"
 #include "lib/plan/report.h"
+#include "lib/train/continuation.h"
 #include "lib/train/training_loop.h"
 #include "lib/train/warm_start.h"
 
@@ -32,56 +32,6 @@ struct RunData {
   Dataset train;
   std::optional<Dataset> held_out;
 };
-
-// The rows that an earlier run gave a table whose rows are auto in the config as given; else 0.
-int64_t earlier_auto_rows(const Config& given, const Config& stored, const std::string& table) {
-  const auto as_given = std::ranges::find(given.model.tables, table, &TableConfig::name);
-  const auto as_stored = std::ranges::find(stored.model.tables, table, &TableConfig::name);
-  const bool is_auto = as_given == given.model.tables.end() || as_given->rows == 0;
-  return is_auto && as_stored != stored.model.tables.end() ? as_stored->rows : 0;
-}
-
-// What was worked out when the run began still holds, though the steps or the evaluation data have changed.
-void keep_resolved_values(const Config& given, const Config& stored, Config& resolved) {
-  std::optional<int64_t>& decay_steps = resolved.optimizer.schedule.decay_steps;
-  if (!given.optimizer.schedule.decay_steps) decay_steps = stored.optimizer.schedule.decay_steps;
-  for (TableConfig& table : resolved.model.tables) {
-    if (const int64_t rows = earlier_auto_rows(given, stored, table.name)) table.rows = rows;
-  }
-}
-
-// A day on which the largest ids do not occur is no reason to shrink a table.
-void keep_earlier_rows(const Config& given, const Config& stored, Config& resolved) {
-  for (TableConfig& table : resolved.model.tables) {
-    if (table.init.kind != InitConfig::Kind::file)
-      table.rows = std::max(table.rows, earlier_auto_rows(given, stored, table.name));
-  }
-}
-
-void check_resume(const Checkpoint& checkpoint, const Config& config, const Dataset& train) {
-  const char* way_out = "To change what is learned, start a new run from this one with train.warm_start.";
-  const std::vector<std::string> differences = learning_differences(checkpoint.info().config, config);
-  if (!differences.empty()) {
-    throw InputError("cannot resume {}, which was trained with another config:\n  {}\n{}",
-                     checkpoint.folder(), join(differences, "\n  "), way_out);
-  }
-  if (checkpoint.info().train_samples != train.samples()) {
-    throw InputError("cannot resume {}: data.train had {} samples and now has {}. {}", checkpoint.folder(),
-                     checkpoint.info().train_samples, train.samples(), way_out);
-  }
-}
-
-// Of the checkpoint that was loaded: a later one may have proved damaged.
-void check_steps_left(const Checkpoint& checkpoint, const Config& config) {
-  const int64_t steps = total_steps(config, checkpoint.info().train_samples);
-  if (checkpoint.info().step > steps) {
-    throw InputError(
-        "cannot resume {}: the config ends the run earlier, at step {}. Raise train.steps or train.epochs.",
-        checkpoint.folder(), steps);
-  }
-  if (checkpoint.info().step == steps)
-    note("the run has reached its last step; raise train.steps or train.epochs to go on.");
-}
 
 // Only rank 0 holds them, for the checkpoints.
 void adopt_vocabularies(const Config& config, const RunData& data, const Checkpoint* source,
@@ -131,16 +81,33 @@ void describe_run(const Config& config, const Dataset& train, CheckpointInfo& st
   }
 }
 
-}  // namespace
-
-void train(const TrainRequest& request, World& world) {
+Config load_agreed_config(const TrainRequest& request, World& world) {
   if (request.resume && request.overwrite)
     throw InputError("--resume and --overwrite contradict each other. Give one.");
-  const Config given = load_config(request.config_path, request.overrides);
+  Config given = load_config(request.config_path, request.overrides);
   world.set_timeout(given.runtime.timeout_seconds);
   require_same_on_all_ranks(fmt::format("{}--resume: {}\n--overwrite: {}\n--profile: {}\n", to_yaml(given),
                                         request.resume, request.overwrite, request.profile),
                             "config", world);
+  return given;
+}
+
+Checkpoint open_warm_start(const Config& given, Config& config, const RunFolder& folder, World& world) {
+  Checkpoint warm = Checkpoint::open(config.train.warm_start, world);
+  keep_earlier_rows(given, warm.info().config, config);
+  check_warm_start(warm, config);
+  if (folder.holds(warm)) {
+    throw InputError(
+        "{} names {}, which --overwrite would remove before the new run has saved. Set another output.dir.",
+        config.locate("train.warm_start"), warm.folder());
+  }
+  return warm;
+}
+
+}  // namespace
+
+void train(const TrainRequest& request, World& world) {
+  const Config given = load_agreed_config(request, world);
   const RunData data(given.data, world);
   Config config = given;
   resolve_config(config, data.train, data.eval(), world);
@@ -159,14 +126,7 @@ void train(const TrainRequest& request, World& world) {
     keep_resolved_values(given, resumed->info().config, config);
     check_resume(*resumed, config, data.train);
   } else if (!config.train.warm_start.empty()) {
-    warm.emplace(Checkpoint::open(config.train.warm_start, world));
-    keep_earlier_rows(given, warm->info().config, config);
-    check_warm_start(*warm, config);
-    if (folder.holds(*warm)) {
-      throw InputError(
-          "{} names {}, which --overwrite would remove before the new run has saved. Set another output.dir.",
-          config.locate("train.warm_start"), warm->folder());
-    }
+    warm.emplace(open_warm_start(given, config, folder, world));
   }
   if (request.resume && !resumes) note("{} has no checkpoint, so the run starts afresh.", folder.path());
   if (world.is_first() && !resumes) adopt_vocabularies(config, data, warm ? &*warm : nullptr, folder);

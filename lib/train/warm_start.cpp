@@ -5,16 +5,12 @@
 #include <set>
 
 #include "lib/base/log.h"
+#include "lib/base/named.h"
 #include "lib/base/text.h"
 #include "lib/model/widening.h"
 
 namespace embtrain {
 namespace {
-
-const TableConfig* find_table(const Config& config, const std::string& name) {
-  const auto found = std::ranges::find(config.model.tables, name, &TableConfig::name);
-  return found == config.model.tables.end() ? nullptr : &*found;
-}
 
 // The checks below throw the bare mismatch; check_warm_start() says which checkpoint it is with.
 void check_optimizer(const std::string& what, const OptimizerRule& before, const OptimizerRule& now) {
@@ -123,7 +119,7 @@ void check_warm_start(const Checkpoint& checkpoint, const Config& config) {
   const Config& before = checkpoint.info().config;
   try {
     for (const TableConfig& table : config.model.tables) {
-      const TableConfig* old = find_table(before, table.name);
+      const TableConfig* old = find_by_name(before.model.tables, table.name);
       if (old == nullptr) continue;
       check_table(*old, table);
       if (old->frozen || table.frozen) continue;

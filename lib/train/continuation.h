@@ -1,0 +1,20 @@
+#pragma once
+
+#include "lib/checkpoint/checkpoint.h"
+#include "lib/data/dataset.h"
+
+// What a run takes over from an earlier one, and what it may not change. `given` is the config as the user
+// wrote it, `stored` the checkpoint's, and `resolved` the one that the run will use.
+namespace embtrain {
+
+// For resuming. What was worked out when the run began still holds, though the steps or the evaluation data
+// have changed.
+void keep_resolved_values(const Config& given, const Config& stored, Config& resolved);
+// For a warm start. A day on which the largest ids do not occur is no reason to shrink a table.
+void keep_earlier_rows(const Config& given, const Config& stored, Config& resolved);
+
+void check_resume(const Checkpoint& checkpoint, const Config& config, const Dataset& train);
+// Of the checkpoint that was loaded: a later one may have proved damaged.
+void check_steps_left(const Checkpoint& checkpoint, const Config& config);
+
+}  // namespace embtrain
