@@ -14,7 +14,6 @@ bool another_rank_stopped(MPI_Comm notices) {
 }
 
 VoteResult vote_on_failure(MPI_Comm notices, StopCause cause) {
-  constexpr double kPatienceSeconds = 3;
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(notices, &rank);
@@ -27,7 +26,7 @@ VoteResult vote_on_failure(MPI_Comm notices, StopCause cause) {
   }
   std::vector<int> causes(size, -1);
   const Stopwatch watch;
-  for (int heard = 0, sent = 0; (heard < size || sent == 0) && watch.seconds() < kPatienceSeconds;) {
+  for (int heard = 0, sent = 0; (heard < size || sent == 0) && watch.seconds() < kVoteSeconds;) {
     MPI_Testall(size, sends.data(), &sent, MPI_STATUSES_IGNORE);
     MPI_Status status;
     int found = 0;

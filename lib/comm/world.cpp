@@ -256,8 +256,12 @@ void World::fail(const std::string& message, int status) {
   std::fflush(stdout);
   if (reports) write_alert("error: " + message);
   // A launcher ends the job with the status of the first rank to exit. So the reporter leaves the others a
-  // moment to remove their unfinished files, and they stay until the launcher ends them.
-  if (size_ > 1) std::this_thread::sleep_for(std::chrono::milliseconds(reports ? 100 : 20000));
+  // moment to remove their unfinished files, and they stay until the launcher ends them. Where ranks
+  // were silent the launcher may be out of reach too, so they only outlast the reporter's vote.
+  if (size_ > 1) {
+    const double linger = mpi_->vote->silent_ranks.empty() ? 20 : kVoteSeconds + 1;
+    std::this_thread::sleep_for(std::chrono::duration<double>(reports ? 0.1 : linger));
+  }
   std::_Exit(reports ? status : 1);
 }
 

@@ -52,6 +52,8 @@ class Hosts:
         )
         for number, space in enumerate(self.spaces, 1):
             run_command(["ip", "-n", space, "address", "add", f"{NETWORK}.{number}/24", "dev", "wire"])
+            # mpirun waits for its daemon on the other host as long as TCP does: 25 s with this, not 15 min.
+            run_command(["ip", "netns", "exec", space, "sysctl", "net.ipv4.tcp_retries2=6"])
             for link in ("lo", "wire"):
                 run_command(["ip", "-n", space, "link", "set", link, "up"])
 
@@ -108,12 +110,12 @@ def test_a_cut_link_ends_the_job_which_then_resumes(embtrain, hosts):
         hosts.set_link("down")
         cut = time.monotonic()
         while hosts.running_ranks() > 0:
-            assert time.monotonic() < cut + timeout + 40, "ranks outlived the time-out"
+            assert time.monotonic() < cut + timeout + 15, "ranks outlived the time-out"
             time.sleep(0.2)
         print(f"the last rank ended {time.monotonic() - cut:.0f} s after the cut")
-        # mpirun itself waits for its daemon on the other host for as long as TCP does.
-        hosts.set_link("up")
         result = finish(job)
+        print(f"mpirun ended {time.monotonic() - cut:.0f} s after the cut")
+    hosts.set_link("up")
     assert result.returncode != 0
     assert "No answer from rank 2 on host2, rank 3 on host2" in result.stderr
 
