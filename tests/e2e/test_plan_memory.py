@@ -45,6 +45,8 @@ def planned_bytes(run):
 
 
 def assert_resident_as_planned(embtrain, config, ranks):
+    if b"__asan_init" in embtrain.path.read_bytes():
+        pytest.skip("AddressSanitizer takes memory of its own")
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     run_command(
         [*launcher, sys.executable, "-c", WRITE_PEAK_KIB, embtrain.path, embtrain.write_config(config)]

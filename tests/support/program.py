@@ -27,6 +27,7 @@ LOCAL_MPI = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_ess_singleton_isolated": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mca_base_env_list": "LSAN_OPTIONS=detect_leaks=0",  # Open MPI leaks; lone processes are checked
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_mtl": "^ofi,psm,psm2",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
