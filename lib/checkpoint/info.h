@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "lib/config/config.h"
+#include "lib/data/recipe.h"
 #include "lib/data/vocabulary.h"
 
 namespace embtrain {
@@ -32,6 +33,7 @@ struct CheckpointInfo {
   MetricRecord best;                           // of output.keep_best; retention spares its step
   Config config;                               // resolved, with its dense widths
   std::vector<std::string> weighted_features;  // those with per-id weights in the training data
+  Recipes recipes;                             // of the training data; while training, only rank 0 has them
 };
 
 }  // namespace embtrain

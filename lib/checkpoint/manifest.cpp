@@ -86,6 +86,14 @@ Config parse_stored_config(const Json& json) {
   return config;
 }
 
+Recipes parse_recipes(const Json& json) {
+  Recipes recipes;
+  if (!json.contains("recipes")) return recipes;
+  json.at("recipes").at("dense").get_to(recipes.dense);
+  json.at("recipes").at("sparse").get_to(recipes.sparse);
+  return recipes;
+}
+
 CheckpointInfo parse_info(const Json& json) {
   return {.step = count_in(json.at("step")),
           .samples = count_in(json.at("samples")),
@@ -95,7 +103,8 @@ CheckpointInfo parse_info(const Json& json) {
           .early_stopping = parse_record(json.at("early_stopping")),
           .best = parse_record(json.at("best")),
           .config = parse_stored_config(json),
-          .weighted_features = json.at("weighted_features").get<std::vector<std::string>>()};
+          .weighted_features = json.at("weighted_features").get<std::vector<std::string>>(),
+          .recipes = parse_recipes(json)};
 }
 
 ElementType parse_type(const Json& value) {
@@ -224,6 +233,7 @@ std::string manifest_text(const Manifest& manifest) {
   add("config", to_yaml(info.config));
   add("dense_widths", dense_widths);
   add("weighted_features", info.weighted_features);
+  if (!info.recipes.empty()) add("recipes", {{"dense", info.recipes.dense}, {"sparse", info.recipes.sparse}});
   add("stamp", hex(manifest.stamp));
   add("part_bytes", manifest.part_bytes);
   add_lines("vocabularies", manifest.vocabularies);

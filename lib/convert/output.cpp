@@ -144,6 +144,7 @@ void OutputWriter::write(const std::string& path, const PartSize& size) {
     writers.emplace_back(file, fields_[i], size.samples, size.ids[i], unsigned_ids);
     if (fields_[i].field().role == FieldRole::dense) describe_dense(file.hdf5, fields_[i]);
   }
+  describe_features(file.hdf5, schema_, fields_);
   // Compressed chunks get their places as they are written, so only one thread keeps the bytes the same.
   run_tasks(writers.size() + 1, gzip_ ? 1 : threads_, [&](size_t task) {
     task == 0 ? write_vocabularies(file.hdf5, schema_, fields_) : writers[task - 1].write(cursors_[task - 1]);

@@ -9,11 +9,14 @@
 #include "lib/base/log.h"
 #include "lib/base/text.h"
 #include "lib/convert/numbers.h"
+#include "lib/data/recipe_attribute.h"
+#include "lib/data/recipe_check.h"
 
 namespace embtrain::convert {
 namespace {
 
 constexpr std::array<const char*, 3> kTransformNames{"none", "log1p", "standardize"};
+constexpr std::array<const char*, 3> kEncodingNames{"vocabulary", "integer", "hash"};
 
 // The shortest digits that read back to the same doubles.
 std::string format_numbers(const std::vector<double>& numbers) {
@@ -62,6 +65,42 @@ void reuse_scaling(const Hdf5File& file, bool extend, StagedField& staged) {
   note("{} is new: it is standardized by this input", field.name);
 }
 
+CellRecipe cell_recipe(const ConvertSchema& schema, const SchemaField& field) {
+  return {.column = schema.sources[field.source],
+          .separator = field.separator,
+          .missing = field.missing,
+          .decimal = schema.decimal != 0 ? std::string(1, schema.decimal) : ""};
+}
+
+DenseRecipe dense_recipe(const ConvertSchema& schema, const StagedField& staged) {
+  const SchemaField& field = staged.field();
+  Scaling scaling = field.transform == DenseTransform::standardize ? staged.scaling() : Scaling{};
+  return {.cell = cell_recipe(schema, field),
+          .transform = kTransformNames[static_cast<size_t>(field.transform)],
+          .width = field.width,
+          .if_missing = field.if_missing,
+          .mean = std::move(scaling.mean),
+          .deviation = std::move(scaling.deviation)};
+}
+
+SparseRecipe sparse_recipe(const ConvertSchema& schema, const SchemaField& field) {
+  return {.cell = cell_recipe(schema, field),
+          .encode = kEncodingNames[static_cast<size_t>(field.encoding)],
+          .rows = field.rows,
+          .weights = field.weight_source >= 0 ? schema.sources[field.weight_source] : "",
+          .weight_separator = field.weight_separator};
+}
+
+void check_hashing(const Hdf5File& file, const ConvertSchema& schema, const SchemaField& field) {
+  const SparseRecipe wanted = sparse_recipe(schema, field);
+  for (const auto& [name, stored] : read_recipes(file, {}, {field.name}).sparse) {
+    if (!hashing_differs(wanted, stored)) continue;
+    throw InputError(
+        "sparse feature {} is {} in the schema, but {} in {}. Use the schema that made that file.", name,
+        describe_ids(wanted), describe_ids(stored), file.path());
+  }
+}
+
 }  // namespace
 
 std::string path_of(const SchemaField& field) {
@@ -76,6 +115,16 @@ void describe_dense(Hdf5File& file, const StagedField& staged) {
   const Scaling scaling = staged.scaling();
   file.set_text_attribute(path_of(field), "mean", format_numbers(scaling.mean));
   file.set_text_attribute(path_of(field), "std", format_numbers(scaling.deviation));
+}
+
+void describe_features(Hdf5File& file, const ConvertSchema& schema, std::span<const StagedField> fields) {
+  Recipes recipes;
+  for (const StagedField& staged : fields) {
+    const SchemaField& field = staged.field();
+    if (field.role == FieldRole::dense) recipes.dense[field.name] = dense_recipe(schema, staged);
+    if (field.role == FieldRole::sparse) recipes.sparse[field.name] = sparse_recipe(schema, field);
+  }
+  write_recipes(file, recipes);
 }
 
 void write_vocabularies(Hdf5File& file, const ConvertSchema& schema, std::span<const StagedField> fields) {
@@ -95,6 +144,9 @@ void write_vocabularies(Hdf5File& file, const ConvertSchema& schema, std::span<c
 void reuse_encodings(const std::string& path, bool extend, const ConvertSchema& schema,
                      std::span<VocabularyBuilder> vocabularies, std::span<StagedField> fields) {
   const Hdf5File file(path, Hdf5File::Mode::read);
+  for (const SchemaField& field : schema.fields) {
+    if (field.role == FieldRole::sparse) check_hashing(file, schema, field);
+  }
   for (size_t i = 0; i < vocabularies.size(); ++i) {
     const std::string& name = schema.vocabularies[i].name;
     if (file.entry("/vocabulary/" + name) == Hdf5File::Entry::array) {

@@ -6,6 +6,7 @@
 #include "lib/base/log.h"
 #include "lib/base/named.h"
 #include "lib/base/text.h"
+#include "lib/data/recipe_check.h"
 #include "lib/data/resolve.h"
 
 namespace embtrain {
@@ -47,6 +48,12 @@ void check_resume(const Checkpoint& checkpoint, const Config& config, const Data
     throw InputError("cannot resume {}: data.train had {} samples and now has {}. {}", checkpoint.folder(),
                      checkpoint.info().train_samples, train.samples(), way_out);
   }
+}
+
+void check_recipes(const Checkpoint& checkpoint, const Config& config, const Dataset& data) {
+  RecipeCheck check(config);
+  check.expect(checkpoint.info().recipes, "the training data of " + checkpoint.folder());
+  check.compare(data);
 }
 
 void check_steps_left(const Checkpoint& checkpoint, const Config& config) {

@@ -14,6 +14,8 @@ void keep_resolved_values(const Config& given, const Config& stored, Config& res
 void keep_earlier_rows(const Config& given, const Config& stored, Config& resolved);
 
 void check_resume(const Checkpoint& checkpoint, const Config& config, const Dataset& train);
+// Compares how the data and the checkpoint's training data were converted.
+void check_recipes(const Checkpoint& checkpoint, const Config& config, const Dataset& data);
 // Of the checkpoint that was loaded: a later one may have proved damaged.
 void check_steps_left(const Checkpoint& checkpoint, const Config& config);
 

@@ -8,6 +8,7 @@
 #include "lib/checkpoint/spare_run.h"
 #include "lib/config/validate.h"
 #include "lib/data/resolve.h"
+#include "lib/train/continuation.h"
 #include "lib/train/evaluation.h"
 #include "lib/train/score_writer.h"
 #include "lib/train/session.h"
@@ -47,6 +48,7 @@ Config inference_config(const Checkpoint& checkpoint, const std::vector<std::str
 }
 
 void check_against_training(const Checkpoint& checkpoint, const Config& config, const Dataset& data) {
+  check_recipes(checkpoint, config, data);
   TableVocabularies vocabularies = table_vocabularies(config, data, nullptr);
   checkpoint.reconcile_vocabularies(vocabularies);
   for (const std::string& feature : checkpoint.info().weighted_features) {

@@ -6,6 +6,7 @@
 #include "lib/base/error.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/data/recipe_check.h"
 #include "lib/data/resolve.h"
 #include "lib/plan/report.h"
 #include "lib/train/continuation.h"
@@ -39,6 +40,14 @@ void adopt_vocabularies(const Config& config, const RunData& data, const Checkpo
   TableVocabularies vocabularies = table_vocabularies(config, data.train, data.eval());
   if (source != nullptr) source->reconcile_vocabularies(vocabularies);
   folder.set_vocabularies(std::move(vocabularies));
+}
+
+Recipes checked_recipes(const Config& config, const RunData& data, const Checkpoint* source) {
+  if (source != nullptr) check_recipes(*source, config, data.train);
+  RecipeCheck check(config);
+  check.expect(data.train);
+  if (data.held_out) check.compare(*data.held_out);
+  return check.expected();
 }
 
 void note_plan(const Session& session) {
@@ -129,6 +138,8 @@ void train(const TrainRequest& request, World& world) {
     warm.emplace(open_warm_start(given, config, folder, world));
   }
   if (request.resume && !resumes) note("{} has no checkpoint, so the run starts afresh.", folder.path());
+  Recipes recipes;
+  if (world.is_first()) recipes = checked_recipes(config, data, warm ? &*warm : resumed);
   if (world.is_first() && !resumes) adopt_vocabularies(config, data, warm ? &*warm : nullptr, folder);
 
   DataStatistics statistics = sample_statistics(config, data.train);
@@ -141,6 +152,7 @@ void train(const TrainRequest& request, World& world) {
     adopt_vocabularies(config, data, &loaded, folder);
   }
   describe_run(config, data.train, state);
+  state.recipes = std::move(recipes);
   TrainingLoop loop(session, folder, data.train, data.eval(), std::move(state));
 
   warm.reset();

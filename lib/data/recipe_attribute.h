@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/data/hdf5.h"
+#include "lib/data/recipe.h"
+
+// Recipes in a data file.
+namespace embtrain {
+
+// Attaches each recipe to its feature, which the file must have.
+void write_recipes(Hdf5File& file, const Recipes& recipes);
+// Of those of the named features that the file has, and has a recipe for.
+Recipes read_recipes(const Hdf5File& file, const std::vector<std::string>& dense,
+                     const std::vector<std::string>& sparse);
+
+}  // namespace embtrain

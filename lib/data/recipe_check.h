@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/config/config.h"
+#include "lib/data/dataset.h"
+#include "lib/data/recipe.h"
+
+namespace embtrain {
+
+// "hashed into 500 rows", to complete "the feature is ...".
+std::string describe_ids(const SparseRecipe& recipe);
+// Whether either is hashed, and the same text would get different ids.
+bool hashing_differs(const SparseRecipe& a, const SparseRecipe& b);
+
+// Holds data to the recipes that a model learns from. Other hashing throws InputError, since the ids then
+// mean nothing; other scaling may be meant, and warns. What has no recipe on either side is not compared.
+class RecipeCheck {
+ public:
+  explicit RecipeCheck(const Config& resolved);
+
+  // `source` completes "... in", for messages. The first recipe of each feature stays.
+  void expect(const Recipes& recipes, const std::string& source);
+  // Also compares the files with each other.
+  void expect(const Dataset& data);
+  void compare(const Dataset& data) { visit(data, false); }
+
+  const Recipes& expected() const { return expected_; }
+
+ private:
+  void visit(const Dataset& data, bool adopts);
+  void compare_ids(const Recipes& found, const std::string& path);
+  void compare_numbers(const Recipes& found, const std::string& path);
+
+  std::vector<std::string> dense_, sparse_;  // the model's features
+  Recipes expected_;
+  std::map<std::string, std::string> dense_sources_, sparse_sources_;
+  std::set<std::string> warned_dense_, warned_sparse_;
+};
+
+}  // namespace embtrain
