@@ -6,6 +6,7 @@
 #include "lib/base/files.h"
 #include "lib/base/output_path.h"
 #include "lib/config/limits.h"
+#include "lib/config/narrow_layers.h"
 #include "lib/config/quantity.h"
 #include "lib/plan/calibrate.h"
 #include "lib/plan/dry_run.h"
@@ -60,6 +61,7 @@ std::string run_plan(const PlanRequest& request, World& world) {
     return request.out.empty() ? profile : "";
   }
   const Config config = load_config(request.config_path, request.overrides);
+  warn_of_narrow_layers(config);
   const RuntimeConfig runtime = with_flags(config.runtime, request);
   DryRunRequest dry{
       .ranks = static_cast<int>(request.ranks.value_or(world.size())),

@@ -6,6 +6,7 @@
 #include "lib/base/error.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/config/narrow_layers.h"
 #include "lib/data/recipe_check.h"
 #include "lib/data/resolve.h"
 #include "lib/plan/report.h"
@@ -117,6 +118,7 @@ Checkpoint open_warm_start(const Config& given, Config& config, const RunFolder&
 
 void train(const TrainRequest& request, World& world) {
   const Config given = load_agreed_config(request, world);
+  warn_of_narrow_layers(given);
   const RunData data(given.data, world);
   Config config = given;
   resolve_config(config, data.train, data.eval(), world);

@@ -130,3 +130,19 @@ def test_an_interrupted_command_leaves_no_partial_file(embtrain):
         job.send_signal(signal.SIGTERM)
         assert finish(job).returncode == -signal.SIGTERM
     assert not any(Path().glob("big.h5*"))
+
+
+@pytest.mark.parametrize("command", ["train", "plan"])
+def test_an_output_layer_among_the_hidden_ones_is_pointed_out(embtrain, command):
+    write_data("train.h5", **small_data())
+    for i, (model, named) in enumerate(
+        [
+            ({"top_mlp": [16, 1]}, "model.top_mlp ends"),
+            ({"towers": {"click": [1]}}, "model.towers.click ends"),
+            ({"top_mlp": [1], "towers": {"click": [4, 1]}}, "model.top_mlp and model.towers.click end"),
+            ({"top_mlp": [16, 2]}, ""),
+        ]
+    ):
+        config = embtrain.write_config(small_config({"model": model, "output.dir": f"run-{i}"}))
+        said = embtrain.run(command, config).stderr
+        assert said.count("in width 1") == bool(named) and named in said
