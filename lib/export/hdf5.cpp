@@ -1,5 +1,6 @@
 #include "lib/data/hdf5.h"
 
+#include "lib/export/features.h"
 #include "lib/export/formats.h"
 
 namespace embtrain {
@@ -41,6 +42,7 @@ void export_hdf5(ExportContents& contents, const std::string& path) {
   for (ExportedTensor& tensor : contents.tensors) write_tensor(file, contents, tensor);
   for (const std::string& table : contents.vocabularies) write_vocabulary(file, contents.checkpoint, table);
   file.set_text_attribute("/", "step", std::to_string(contents.checkpoint.info().step));
+  file.set_text_attribute("/", kFeaturesKey, describe_features(contents));
   file.close();
   output.publish();
 }

@@ -2,6 +2,7 @@
 
 #include "lib/base/text.h"
 #include "lib/checkpoint/folder_layout.h"
+#include "lib/export/features.h"
 #include "lib/export/formats.h"
 #include "lib/export/json_text.h"
 
@@ -30,8 +31,9 @@ void check_replaceable(const std::string& folder) {
   if (!fs::is_directory(folder)) throw InputError("--format npy writes a folder, but {} is a file.", folder);
   const std::string index_path = fmt::format("{}/{}", folder, kIndexName);
   const std::string index = fs::is_regular_file(index_path) ? read_text_file(index_path, 64 << 20) : "";
+  const size_t files = index.rfind("\"files\": [");  // a feature's name is not a file's
   for (const std::string& name : list_folder(folder)) {
-    if (index.find(json_string(name)) != std::string::npos) continue;
+    if (index.find(json_string(name), files) != std::string::npos) continue;
     throw InputError(
         "{} holds {}, which no export wrote and this one would remove. Name a new or empty folder.", folder,
         name);
@@ -61,8 +63,9 @@ void export_npy(ExportContents& contents, const std::string& folder) {
   }
   if (!contents.vocabularies.empty()) write_vocabulary_json(contents, new_file(kVocabularyName));
   const std::string index_path = new_file(kIndexName);
-  write_text_file(index_path, fmt::format("{{\"step\": {}, \"files\": [\n{}\n]}}\n",
-                                          contents.checkpoint.info().step, join(listed, ",\n")));
+  write_text_file(index_path, fmt::format("{{\"step\": {}, \"{}\": {}, \"files\": [\n{}\n]}}\n",
+                                          contents.checkpoint.info().step, kFeaturesKey,
+                                          describe_features(contents), join(listed, ",\n")));
 
   // No rename replaces a folder that has files, so the old one steps aside, into a name that removes itself.
   const PendingOutput replaced(target + ".old");

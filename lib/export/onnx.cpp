@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "lib/base/log.h"
+#include "lib/export/features.h"
 #include "lib/export/formats.h"
 #include "lib/export/onnx_network.h"
 
@@ -14,7 +15,8 @@ constexpr int64_t kExternalAlignment = 64 << 10;
 
 // Field numbers from onnx.proto.
 namespace model_field {
-constexpr int ir_version = 1, producer_name = 2, model_version = 5, graph = 7, opset_import = 8;
+constexpr int ir_version = 1, producer_name = 2, model_version = 5, graph = 7, opset_import = 8,
+              metadata_props = 14;
 }
 constexpr int kExternalDataField = 13, kDataLocationField = 14;
 
@@ -32,12 +34,14 @@ std::string inline_prefix(const ArraySpec& spec) {
 }
 
 // Everything before the graph's bytes, which end the file.
-Proto model_prefix(int64_t step, int64_t graph_bytes) {
+Proto model_prefix(const ExportContents& contents, int64_t graph_bytes) {
   return Proto()
       .number(model_field::ir_version, 8)
       .text(model_field::producer_name, "embtrain")
-      .number(model_field::model_version, step)
+      .number(model_field::model_version, contents.checkpoint.info().step)
       .message(model_field::opset_import, Proto().text(1, "").number(2, kOnnxOpset))
+      .message(model_field::metadata_props,
+               Proto().text(1, kFeaturesKey).text(2, describe_features(contents)))
       .begin(model_field::graph, graph_bytes);
 }
 
@@ -64,8 +68,7 @@ void write_external(ExportContents& contents, const std::string& location, File 
 }  // namespace
 
 void export_onnx(ExportContents& contents, const std::string& path) {
-  const CheckpointInfo& info = contents.checkpoint.info();
-  Proto graph = build_onnx_network(info).proto();
+  Proto graph = build_onnx_network(contents.checkpoint.info()).proto();
   int64_t graph_bytes = graph.size();
   for (const ExportedTensor& tensor : contents.tensors)
     graph_bytes += std::ssize(inline_prefix(tensor.spec)) + tensor.spec.bytes();
@@ -73,7 +76,7 @@ void export_onnx(ExportContents& contents, const std::string& path) {
   PendingOutput output(path);
   File file(output.temporary_path(), File::Mode::create);
   if (graph_bytes <= kLargestFile) {
-    file.write(model_prefix(info.step, graph_bytes).bytes() + graph.bytes());
+    file.write(model_prefix(contents, graph_bytes).bytes() + graph.bytes());
     for (ExportedTensor& tensor : contents.tensors) {
       file.write(inline_prefix(tensor.spec));
       contents.stream(tensor, [&](std::span<const std::byte> bytes) { file.write(bytes); });
@@ -83,7 +86,7 @@ void export_onnx(ExportContents& contents, const std::string& path) {
     PendingOutput data(data_path);
     write_external(contents, std::filesystem::path(data_path).filename(),
                    File(data.temporary_path(), File::Mode::create), graph);
-    file.write(model_prefix(info.step, graph.size()).bytes() + graph.bytes());
+    file.write(model_prefix(contents, graph.size()).bytes() + graph.bytes());
     file.sync();
     data.publish();
     note("the model is above 2 GB, so its weights are in {}; keep the two files together", data_path);

@@ -1,3 +1,4 @@
+#include "lib/export/features.h"
 #include "lib/export/formats.h"
 #include "lib/export/safetensors.h"
 
@@ -7,6 +8,7 @@ void export_safetensors(ExportContents& contents, const std::string& path,
                         std::map<std::string, std::string> metadata) {
   metadata["format"] = "pt";  // what PyTorch's loaders look for
   metadata["step"] = std::to_string(contents.checkpoint.info().step);
+  metadata[kFeaturesKey] = describe_features(contents);
   std::vector<ArraySpec> specs;
   specs.reserve(contents.tensors.size());
   for (const ExportedTensor& tensor : contents.tensors) specs.push_back(tensor.spec);
