@@ -4,6 +4,7 @@
 
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/best_note.h"
 #include "lib/checkpoint/spare_run.h"
 #include "lib/export/formats.h"
 
@@ -100,6 +101,7 @@ std::string export_checkpoint(const ExportOptions& options) {
   ExportContents contents =
       select_contents(checkpoint, options.tables, options.optimizer_state, quantization_of(options));
 
+  note_best_checkpoint(options.checkpoint, checkpoint);
   warn_of_misleading_name(options, format);
   std::string vocabularies;
   if (format == "hdf5") {

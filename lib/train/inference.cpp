@@ -5,6 +5,7 @@
 #include "lib/base/log.h"
 #include "lib/base/output_path.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/best_note.h"
 #include "lib/checkpoint/spare_run.h"
 #include "lib/config/validate.h"
 #include "lib/data/resolve.h"
@@ -70,6 +71,7 @@ struct LoadedModel {
       : checkpoint(Checkpoint::open(request.checkpoint, world)),
         data(request.data),
         session(open_session(accepted_config(request, purpose, world), data, purpose, world)) {
+    note_best_checkpoint(request.checkpoint, checkpoint);
     checkpoint.load(session.model.tensors(), world, &session.model.devices.backend);
   }
 
@@ -111,7 +113,8 @@ void predict(const InferenceRequest& request, const std::string& path, World& wo
   });
   stream.note_adjusted_ids(world);
   writer.publish();
-  note("wrote the scores of {} samples to {}", format_count(loaded.data.samples()), path);
+  note("wrote the scores of {} samples to {}, from step {}", format_count(loaded.data.samples()), path,
+       loaded.checkpoint.info().step);
 }
 
 }  // namespace embtrain

@@ -6,6 +6,7 @@
 #include "lib/base/error.h"
 #include "lib/base/log.h"
 #include "lib/base/text.h"
+#include "lib/checkpoint/best_note.h"
 #include "lib/config/narrow_layers.h"
 #include "lib/data/recipe_check.h"
 #include "lib/data/resolve.h"
@@ -111,6 +112,7 @@ Checkpoint open_warm_start(const Config& given, Config& config, const RunFolder&
         "{} names {}, which --overwrite would remove before the new run has saved. Set another output.dir.",
         config.locate("train.warm_start"), warm.folder());
   }
+  note_best_checkpoint(config.train.warm_start, warm);
   return warm;
 }
 

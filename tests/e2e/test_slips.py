@@ -1,5 +1,6 @@
 """Commands that are easy to type by mistake must neither destroy anything nor be silently ignored."""
 
+import shutil
 import signal
 from pathlib import Path
 
@@ -146,3 +147,25 @@ def test_an_output_layer_among_the_hidden_ones_is_pointed_out(embtrain, command)
         config = embtrain.write_config(small_config({"model": model, "output.dir": f"run-{i}"}))
         said = embtrain.run(command, config).stderr
         assert said.count("in width 1") == bool(named) and named in said
+
+
+def test_taking_the_newest_checkpoint_names_the_best(embtrain):
+    data = small_data()
+    write_data("train.h5", **data)
+    write_data("opposite.h5", **data | {"labels": {"click": 1 - data["labels"]["click"]}})
+    worsening = {"data.eval": "opposite.h5", "train.epochs": 3, "output.keep_best": "click.logloss"}
+    embtrain.train(small_config(worsening, {"optimizer.dense": {"type": "adam", "lr": 0.05}}))
+    best, newest = "run/checkpoints/step-4", "run/checkpoints/step-12"
+    predict = ["predict", "--data", "train.h5", "--out", "scores.csv"]
+
+    said = embtrain.run(*predict, "run/").stderr
+    assert f"name {best}\n" in said and "scores.csv, from step 12\n" in said
+    for command in (
+        ["export", "run", "--out", "model.onnx"],
+        ["eval", "run", "--data", "train.h5"],
+        ["config.yaml", "--set", "output.dir=next", "--set", "train.warm_start=run"],
+    ):
+        assert embtrain.run(*command).stderr.count(f"name {best}\n") == 1
+    assert "best" not in embtrain.run(*predict, newest + "/").stderr
+    shutil.rmtree(best)
+    assert "best" not in embtrain.run(*predict, "run").stderr
