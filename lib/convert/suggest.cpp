@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <map>
 #include <set>
@@ -25,8 +26,8 @@ struct Profile {
   std::map<std::string, int64_t> counts;  // of the cells that are not missing
   int64_t cells = 0, missing = 0;
   std::set<size_t> array_lengths;
-  bool numeric = true, truths = true, fractions = false, negative = false;
-  double largest = 0;
+  bool numeric = true, truths = true, fractions = false, negative = false, rising = true;
+  double largest = 0, last = -DBL_MAX;
 
   void add(std::string_view text) {
     if (usual_missing(text) != Missing::no) {
@@ -41,6 +42,8 @@ struct Profile {
     if (!number) return;
     fractions = fractions || number->value != std::floor(number->value);
     negative = negative || number->value < 0;
+    rising = rising && number->value >= last;
+    last = number->value;
     largest = std::max(largest, std::abs(number->value));
   }
 };
@@ -142,7 +145,21 @@ const Profile* guess_label(const std::vector<Profile>& columns) {
   return named != nullptr ? named : truths != nullptr ? truths : two_values;
 }
 
+// Such as 2026-03-01 10:00, 2026-03-01T10:00:00Z or 3/1/2026 9:30 AM.
+bool is_date_and_time(std::string_view text) {
+  const std::string_view date = text.substr(0, text.find_first_of(" T"));
+  return date.find_first_not_of("0123456789-/.") == std::string::npos &&
+         std::ranges::count_if(date, [](char c) { return c < '0'; }) == 2 &&
+         text.find(':') != std::string::npos;
+}
+
+bool holds_times(const Profile& column) {
+  return column.cells > 0 &&
+         std::ranges::all_of(column.counts, [](auto& entry) { return is_date_and_time(entry.first); });
+}
+
 std::string guess_separator(const Profile& column) {
+  if (holds_times(column)) return "";  // dates and hours recur as a list's items do
   for (const char* separator : {"|", ";", ",", " "}) {
     int64_t lists = 0;
     std::set<std::string> items;
@@ -185,6 +202,22 @@ FieldRole fill_options(const Profile& column, bool is_label, YamlNode& options) 
   return FieldRole::sparse;
 }
 
+// Why a model could learn nothing from the column; empty if it could. Measurements and lists are distinct by
+// nature, and a few rows prove nothing.
+std::string reason_to_leave_out(const Profile& column, FieldRole role) {
+  constexpr int64_t kFewestCells = 100;
+  if (role == FieldRole::sparse && holds_times(column)) return "a time does not recur in later data";
+  const int64_t distinct = std::ssize(column.counts);
+  if (column.cells < kFewestCells || 100 * distinct < 95 * column.cells) return "";
+  const std::string counts =
+      fmt::format("{} of {} values are distinct", format_count(distinct), format_count(column.cells));
+  if (role == FieldRole::dense && column.rising && !column.fractions)
+    return counts + " and they only rise, like a row number or a time";
+  if (role == FieldRole::sparse && guess_separator(column).empty())
+    return counts + "; keep it only if they recur in the whole data";
+  return "";
+}
+
 std::string write_schema(const Survey& survey) {
   const Profile* label = guess_label(survey.columns);
   std::array<std::string, 3> sections;
@@ -199,8 +232,11 @@ std::string write_schema(const Survey& survey) {
     YamlNode options = yaml_map();
     if (name != column.name) yaml_add(options, "column", yaml_text(column.name));
     const FieldRole role = fill_options(column, &column == label, options);
-    sections[static_cast<size_t>(role)] +=
-        fmt::format("  {}: {}\n", write_yaml_inline(yaml_text(name)), write_yaml_inline(options));
+    const std::string entry = write_yaml_inline(yaml_text(name)) + ": " + write_yaml_inline(options);
+    const std::string reason = reason_to_leave_out(column, role);
+    sections[static_cast<size_t>(role)] += reason.empty()
+                                               ? fmt::format("  {}\n", entry)
+                                               : fmt::format("  # {}  # left out: {}\n", entry, reason);
   }
   std::string text = fmt::format(
       "# Guessed from the first {} rows. Check the label, and move numbers that are codes to `sparse`.\n",

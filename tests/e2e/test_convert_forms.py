@@ -235,3 +235,34 @@ def test_suggestion_without_a_header(convert, embtrain):
     arrays = convert(embtrain.run("convert", "--suggest", "in.txt").stdout, content)
     assert arrays["/labels/column1"] == [1, 0, 0]
     assert words_of(arrays, "column3") == [["ab"], ["cd"], ["ef"]]
+
+
+def test_suggestion_leaves_out_what_never_recurs(convert, embtrain):
+    def suggest(columns):
+        content = table([[cell(i) for cell in columns.values()] for i in range(400)], list(columns))
+        convert.arguments("", content, "")
+        schema = embtrain.run("convert", "--suggest", "in.txt").stdout
+        names = [
+            {path.split("/")[2] for path in convert(text, content)}
+            for text in (schema, schema.replace("\n  # ", "\n  "))
+        ]
+        assert names[1] == set(columns)
+        assert schema.count("# left out: ") == len(columns) - len(names[0])
+        return names[0]
+
+    label = {"click": lambda i: str(i % 2)}
+    useless = {
+        "event_id": lambda i: str(i * 7919 % 1000),
+        "token": lambda i: f"e-{i}",
+        "when": lambda i: f"2026-03-{1 + i // 20:02} 10:{i % 20:02}:00",
+        "minute": lambda i: f"2026-03-01T10:{i // 20:02}Z",
+        "seconds": lambda i: str(1_700_000_000 + 3 * i),
+    }
+    useful = {
+        "user": lambda i: f"u{i % 300}",
+        "price": lambda i: f"{i}.25",
+        "income": lambda i: str(i * 7919 % 1000),
+        "seen": lambda i: f"a{i // 20}|b{i % 20}",
+    }
+    assert suggest(label | useless | useful) == {*label, *useful}
+    assert suggest(label | useless) == {*label}
