@@ -26,6 +26,8 @@ class ConvertCommand final : public Command {
             {"--vocab-from", &options_.vocab_from, "Reuse this file's vocabularies and statistics", false,
              "FILE.h5"},
             {"--extend-vocab", &options_.extend_vocab, "Append new values to those vocabularies"},
+            {"--no-labels", &options_.no_labels,
+             "The inputs lack the schema's labels, as data to predict on"},
             {"--on-bad-row",
              &on_bad_row_,
              "Stop (the default), or count and set aside",
@@ -70,7 +72,7 @@ class ConvertCommand final : public Command {
   void suggest() const {
     const std::string texts = options_.schema + options_.out + options_.vocab_from + options_.rejects +
                               on_bad_row_ + compress_ + count_memory_;
-    if (!texts.empty() || options_.extend_vocab || options_.split || options_.threads) {
+    if (!texts.empty() || options_.extend_vocab || options_.no_labels || options_.split || options_.threads) {
       throw InputError(
           "--suggest takes one input and nothing else: embtrain convert --suggest INPUT > schema.yaml");
     }

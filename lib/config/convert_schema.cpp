@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "lib/base/error.h"
 #include "lib/base/text.h"
@@ -48,14 +49,17 @@ class SchemaReader {
  public:
   explicit SchemaReader(const YamlNode& tree) : root_(tree) {}
 
-  ConvertSchema read() {
+  ConvertSchema read(bool with_labels = true) {
     root_.allow_keys({"labels", "dense", "sparse", "columns", "format", "encoding", "delimiter", "quoting",
                       "decimal", "skip_lines", "missing"});
     read_file_options();
-    for (const YamlValue& entry : root_["labels"].entries()) read_label(entry);
+    if (with_labels) {
+      for (const YamlValue& entry : root_["labels"].entries()) read_label(entry);
+    }
     for (const YamlValue& entry : root_["dense"].entries()) read_dense(entry);
     for (const YamlValue& entry : root_["sparse"].entries()) add_vocabulary(entry);
     for (const YamlValue& entry : root_["sparse"].entries()) read_sparse(entry);
+    if (!with_labels) drop_label_columns();
     if (schema_.fields.empty()) {
       throw InputError(
           "{}: labels, dense and sparse are all empty. `embtrain convert --suggest INPUT` prints a schema to "
@@ -89,6 +93,20 @@ class SchemaReader {
     }
   }
 
+  static std::string column_of(const YamlValue& entry) {
+    return entry["column"] ? entry["column"].nonempty_text() : entry.key();
+  }
+
+  void drop_label_columns() {
+    if (schema_.fields.empty())
+      throw InputError("{}: dense and sparse are empty, so --no-labels leaves nothing to convert.",
+                       root_.origin());
+    std::set<std::string> unread;
+    for (const YamlValue& entry : root_["labels"].entries()) unread.insert(lowercase(column_of(entry)));
+    for (const std::string& source : schema_.sources) unread.erase(lowercase(source));
+    std::erase_if(schema_.columns, [&](const std::string& name) { return unread.contains(lowercase(name)); });
+  }
+
   int source_of(const YamlValue& where, const std::string& column) {
     if (!listed_.empty() && !listed_.contains(lowercase(column))) {
       where.fail(fmt::format("reads the column {}, which is not in `columns`.{}", column,
@@ -113,7 +131,7 @@ class SchemaReader {
       entry.fail(fmt::format("is past the limit of {} labels and features.", format_count(kMaxFields)));
     }
     SchemaField& field = schema_.fields.emplace_back(SchemaField{.role = role, .name = name});
-    field.source = source_of(entry, entry["column"] ? entry["column"].nonempty_text() : name);
+    field.source = source_of(entry, column_of(entry));
     if (const YamlValue missing = entry["missing"] ? entry["missing"] : root_["missing"]) {
       field.missing = read_spellings(missing);
     }
@@ -223,9 +241,17 @@ class SchemaReader {
 
 }  // namespace
 
-ConvertSchema load_convert_schema(const std::string& path) {
+std::string ConvertSchema::hint_if_label(size_t source) const {
+  const auto needs_it = [&](const SchemaField& field) {
+    return field.role != FieldRole::label &&
+           (std::cmp_equal(field.source, source) || std::cmp_equal(field.weight_source, source));
+  };
+  return std::ranges::any_of(fields, needs_it) ? "" : " If the data has no labels, pass --no-labels.";
+}
+
+ConvertSchema load_convert_schema(const std::string& path, bool with_labels) {
   const YamlNode tree = load_yaml(path);
-  return SchemaReader(tree).read();
+  return SchemaReader(tree).read(with_labels);
 }
 
 ConvertSchema parse_convert_schema(const std::string& text, const std::string& source) {

@@ -54,9 +54,13 @@ struct ConvertSchema {
   std::vector<std::string> sources;  // the columns that the fields read, each once
   std::vector<SchemaField> fields;
   std::vector<VocabularyRule> vocabularies;
+
+  // A sentence to end a message about a source that an input lacks; empty unless only labels read it.
+  std::string hint_if_label(size_t source) const;
 };
 
-ConvertSchema load_convert_schema(const std::string& path);
+// Without labels, `columns` also loses those that only labels read.
+ConvertSchema load_convert_schema(const std::string& path, bool with_labels = true);
 ConvertSchema parse_convert_schema(const std::string& text, const std::string& source);
 
 }  // namespace embtrain

@@ -180,7 +180,8 @@ class BlockParser {
       return number(cell.text, " For a label that is text, list the values that mean 1 under `positive`.");
     }
     if (!field.if_missing)
-      refuse(cell.text, "is a missing label. `if_missing` in the schema would give it a value.");
+      refuse(cell.text, "is a missing label. `if_missing` in the schema would give it a value." +
+                            schema_.hint_if_label(source_));
     return *field.if_missing;
   }
 

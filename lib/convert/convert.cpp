@@ -233,7 +233,7 @@ class Conversion {
 }  // namespace convert
 
 std::string convert_text(const ConvertOptions& options) {
-  const ConvertSchema schema = load_convert_schema(options.schema);
+  const ConvertSchema schema = load_convert_schema(options.schema, !options.no_labels);
   convert::check_options(options);
   return convert::Conversion(schema, options).run();
 }

@@ -16,6 +16,7 @@ struct ConvertOptions {
 
   std::string vocab_from;
   bool extend_vocab = false;
+  bool no_labels = false;  // the inputs lack the schema's labels
 
   bool skip_bad_rows = false;
   std::string rejects;  // default: beside the output

@@ -94,7 +94,8 @@ class Detector {
     if (shown < header.fields.size()) found.emplace_back("...");
     throw InputError("{}: there is no column {}.{} The line has {}.{}", place(header), source,
                      did_you_mean(source, header.fields), join(found),
-                     named > 0 ? ""
+                     named > 0 ? schema_.hint_if_label(std::ranges::find(schema_.sources, source) -
+                                                       schema_.sources.begin())
                                : " If the file has no header, list its `columns` in the schema; if it has an "
                                  "unusual delimiter, set `delimiter`.");
   }
@@ -175,8 +176,10 @@ class Detector {
       check_column_limit(row);
       throw InputError(
           "{}: the schema lists {} columns, but {} has {} when split at {}. Correct `columns`, or "
-          "set `delimiter`.",
-          place(row), columns, quote(row.text), row.fields.size(), delimiter_name(best.dialect.delimiter));
+          "set `delimiter`.{}",
+          place(row), columns, quote(row.text), row.fields.size(), delimiter_name(best.dialect.delimiter),
+          // Labels are the first sources.
+          row.fields.size() > 1 && row.fields.size() < columns ? schema_.hint_if_label(0) : "");
     }
     refuse_rival_delimiter(best, fitting);
     return {.table = {.dialect = best.dialect,

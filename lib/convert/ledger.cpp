@@ -107,8 +107,8 @@ void Ledger::close() {
   end_file();
   for (size_t i = 0; i < sources_seen_.size() && samples_ > 0; ++i) {
     if (sources_seen_[i]) continue;
-    throw InputError("{}: no line has the key {}.{}", input_->name(), schema_.sources[i],
-                     did_you_mean(schema_.sources[i], json_keys_));
+    throw InputError("{}: no line has the key {}.{}{}", input_->name(), schema_.sources[i],
+                     did_you_mean(schema_.sources[i], json_keys_), schema_.hint_if_label(i));
   }
   findings_.report(samples_);
   if (blank_rows_ > 0) note("blank rows skipped: {}", format_count(blank_rows_));

@@ -204,3 +204,27 @@ def test_full_disk_keeps_the_old_output(convert, embtrain, room):
     assert_one_error(result, "cannot write out.h5", status=1)
     assert Path("out.h5").read_text() == "yesterday"
     assert sorted(path.name for path in Path().iterdir()) == ["in.txt", "out.h5", "schema.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("more", "content"),
+    [
+        ({}, "x,v\n2,b\n"),
+        ({}, "y,x,v\n,2,b\n"),
+        ({}, '{"x": 2, "v": "b"}\n'),
+        ({"labels": {"click": {"column": "y", "positive": ["1"]}}}, '{"x": 2, "v": "b"}\n'),
+        ({"columns": ["y", "x", "v"]}, "2,b\n"),
+    ],
+)
+def test_data_without_labels_has_a_way_in(convert, more, content):
+    schema = {"labels": {"click": {"column": "y"}}, "dense": {"x": {}}, "sparse": {"v": {}}} | more
+    convert.run(schema, "y,x,v\n1,1,a\n0,3,b\n", out="train.h5")
+    convert.refuses(schema, content, "--vocab-from", "train.h5", mentions=["pass --no-labels"])
+    arrays = convert(schema, content, "--vocab-from", "train.h5", "--no-labels")
+    assert (arrays["/dense/x"], bags_of(arrays, "v")) == ([2], [[2]])
+    assert "/labels/click" not in arrays
+
+
+def test_no_labels_is_advised_only_where_it_helps(convert):
+    assert "--no-labels" not in convert.refuses({"labels": {"y": {}}, "dense": {"x": {}}}, "y,v\n1,2\n")
+    convert.refuses({"labels": {"y": {}}}, "y\n1\n", "--no-labels", mentions=["nothing to convert"])
