@@ -225,8 +225,10 @@ bool SampleReader::map_ids(const FeatureRequest& request, NumberType type, BagCo
       fault(sample, [&] {
         return fmt::format(
             "the sparse feature \"{}\" has the id {}, but the table \"{}\" has {} rows, for ids 0 to {}. "
-            "Raise its rows, or set its out_of_range to drop, modulo or hash.",
-            request.name, id_text(id, type), request.table, request.rows, request.rows - 1);
+            "To leave out such ids, add --set model.tables.{}.out_of_range=drop. To learn them, train with "
+            "more "
+            "rows, or with out_of_range modulo or hash.",
+            request.name, id_text(id, type), request.table, request.rows, request.rows - 1, request.table);
       });
     }
     column.adjusted[piece_in_samples_ + sample] = adjusted;

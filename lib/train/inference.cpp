@@ -1,6 +1,7 @@
 #include "lib/train/inference.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "lib/base/log.h"
 #include "lib/base/output_path.h"
@@ -59,6 +60,12 @@ void check_against_training(const Checkpoint& checkpoint, const Config& config, 
   }
 }
 
+void warn_of_misleading_name(const std::string& path) {
+  const std::string ending = lowercase(std::filesystem::path(path).extension().string());
+  if (ending.empty() || ending == ".csv" || ending == ".txt") return;
+  warn("{} is written as CSV, whatever its name says. predict writes no other format.", path);
+}
+
 Session open_session(const Config& config, const Dataset& data, ReadPurpose purpose, World& world) {
   DataStatistics statistics = sample_statistics(config, data);
   if (purpose == ReadPurpose::evaluate) statistics.eval_samples = data.samples();
@@ -104,6 +111,7 @@ void predict(const InferenceRequest& request, const std::string& path, World& wo
   check_output_file(path, expand_patterns(request.data), "the data");
   LoadedModel loaded(request, ReadPurpose::predict, world);
   check_spares_run(path, loaded.checkpoint);
+  warn_of_misleading_name(path);
   Model& model = loaded.session.model;
   ScoreWriter writer(path, model.layout.heads, model.devices.backend, world);
   BatchStream stream(loaded.data, make_read_request(loaded.session.config, ReadPurpose::predict),

@@ -46,8 +46,18 @@ RuntimeConfig with_flags(RuntimeConfig runtime, const PlanRequest& request) {
   return runtime;
 }
 
-Profile measure(const RuntimeConfig& runtime, World& world) {
-  const Devices devices(Config{.runtime = runtime}, world);
+// So that a message about a key blames the flag that set it, not the config.
+Config with_flag_origins(Config config, const PlanRequest& request) {
+  if (!request.device.empty()) config.origins["runtime.device"] = "--device";
+  if (request.ranks_per_node) config.origins["runtime.ranks_per_node"] = "--ranks-per-node";
+  if (!request.profile.empty()) config.origins["runtime.profile"] = "--profile";
+  if (!request.memory.empty()) config.origins["runtime.memory"] = "--memory";
+  return config;
+}
+
+Profile measure(const Config& config, const PlanRequest& request, World& world) {
+  const Devices devices(Config{.runtime = with_flags(config.runtime, request), .origins = config.origins},
+                        world);
   return calibrate(devices.view(), devices.cluster());
 }
 
@@ -56,11 +66,11 @@ Profile measure(const RuntimeConfig& runtime, World& world) {
 std::string run_plan(const PlanRequest& request, World& world) {
   check_flags(request);
   if (request.config_path.empty()) {
-    const std::string profile = to_yaml(measure(with_flags({}, request), world));
+    const std::string profile = to_yaml(measure(with_flag_origins({}, request), request, world));
     if (!request.out.empty() && world.is_first()) write_text_file(request.out, profile);
     return request.out.empty() ? profile : "";
   }
-  const Config config = load_config(request.config_path, request.overrides);
+  const Config config = with_flag_origins(load_config(request.config_path, request.overrides), request);
   warn_of_narrow_layers(config);
   const RuntimeConfig runtime = with_flags(config.runtime, request);
   DryRunRequest dry{
@@ -69,7 +79,7 @@ std::string run_plan(const PlanRequest& request, World& world) {
       .find_fewest_ranks = request.min_ranks,
       .json = request.json,
       .out = request.out};
-  if (request.calibrate) dry.measured = measure(runtime, world);
+  if (request.calibrate) dry.measured = measure(config, request, world);
   return dry_run(config, runtime, dry, world);
 }
 

@@ -1,5 +1,6 @@
 """Commands that are easy to type by mistake must neither destroy anything nor be silently ignored."""
 
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -169,3 +170,27 @@ def test_taking_the_newest_checkpoint_names_the_best(embtrain):
     assert "best" not in embtrain.run(*predict, newest + "/").stderr
     shutil.rmtree(best)
     assert "best" not in embtrain.run(*predict, "run").stderr
+
+
+def test_the_advice_for_ids_beyond_a_table_works_on_a_trained_model(embtrain, run):
+    data = small_data()
+    data["sparse"]["user"][3] = 20
+    write_data("new.h5", **data)
+    for command in (["predict", run, "--out", "scores.csv"], ["eval", run]):
+        message = embtrain.fails(*command, "--data", "new.h5", mentions=["id 20"])
+        advice = re.search(r"--set \S+\w", message)[0]
+        embtrain.run(*command, "--data", "new.h5", *advice.split())
+
+
+def test_scores_whose_name_promises_another_format_say_what_they_are(embtrain, run):
+    for name, warns in {"x.h5": True, "x.csv.gz": True, "x.CSV": False, "x": False}.items():
+        said = embtrain.run("predict", run, "--data", "train.h5", "--out", name).stderr
+        assert (f"warning: {name} is written as CSV" in said) == warns
+        assert Path(name).read_text().startswith("sample,click\n")
+
+
+def test_a_wrong_flag_of_plan_is_not_blamed_on_the_config(embtrain, run):
+    message = embtrain.fails("plan", "config.yaml", "--device", "cpu", "--profile", "h100")
+    assert message.startswith("--profile: ") and "config.yaml" not in message
+    embtrain.write_config(small_config({"runtime.profile": "h100"}))
+    assert embtrain.fails("plan", "config.yaml", "--device", "cpu").startswith("config.yaml:")
