@@ -42,6 +42,7 @@ target_compile_options(embtrain_example_loss PRIVATE -Wall -Wextra $<$<BOOL:${EM
 
 add_executable(embtrain_bench benchmarks/embedding.cpp benchmarks/floor.cpp benchmarks/main.cpp)
 target_link_libraries(embtrain_bench PRIVATE embtrain_kernels DNNL::dnnl OpenMP::OpenMP_CXX)
+add_library(mkl_any_vendor MODULE benchmarks/mkl_any_vendor.c)
 
 include(cmake/install.cmake)
 

@@ -59,6 +59,9 @@ class Comparison:
         self.tuning_path = options.out / name / "tuning.json"
         self.losses = self.ours.losses(self.check)
 
+    def start(self, setting: Setting, workload: Workload) -> Peer:
+        return Peer(setting, self.check, workload, self.options.build)
+
     def loss_gap(self, peer: Peer) -> float:
         theirs = peer.losses()
         gaps = [abs(a - b) / b for a, b in zip(theirs, self.losses, strict=True)]
@@ -71,7 +74,7 @@ class Comparison:
     def fastest_first(self, settings: list[Setting], workload: Workload) -> list[Setting]:
         """All start together, which is the slow part, and are then timed in turn."""
         with ExitStack() as stack:
-            peers = [stack.enter_context(Peer(setting, self.check, workload)) for setting in settings]
+            peers = [stack.enter_context(self.start(setting, workload)) for setting in settings]
             for peer in peers:
                 self.loss_gap(peer)
             rounds = [[peer.time(self.options.seconds / 3).seconds for peer in peers] for _ in range(2)]
@@ -102,9 +105,7 @@ class Comparison:
 
     def measure(self) -> dict[str, Any]:
         with ExitStack() as stack:
-            peers = [
-                stack.enter_context(Peer(setting, self.check, self.timed)) for setting in self.best_settings()
-            ]
+            peers = [stack.enter_context(self.start(setting, self.timed)) for setting in self.best_settings()]
             gaps = {peer.setting.kind: self.loss_gap(peer) for peer in peers}
             timings: dict[str, list[Timing]] = {name: [] for name in ["embtrain", *gaps]}
             products, rows = [], self.ours.row_seconds(self.timed)

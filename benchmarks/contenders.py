@@ -135,14 +135,15 @@ def installed_allocators() -> list[str]:
 class Peer:
     """A peer's processes. They sleep between rounds, so that the contenders can take turns."""
 
-    def __init__(self, setting: Setting, check: Workload, timed: Workload) -> None:
+    def __init__(self, setting: Setting, check: Workload, timed: Workload, build: Path) -> None:
         self.setting = setting
         self.log_path = timed.folder / f"{setting.kind}-{setting.ranks}-{setting.allocator}.log"
         rendezvous = self.log_path.with_suffix(".rendezvous").resolve()
         rendezvous.unlink(missing_ok=True)
         environment = os.environ | PEER_ENVIRONMENT | {"OMP_NUM_THREADS": str(setting.threads)}
+        environment["LD_PRELOAD"] = str((build / "libmkl_any_vendor.so").resolve(strict=True))
         if library := ALLOCATORS[setting.allocator]:
-            environment["LD_PRELOAD"] = str(ctypes.util.find_library(library))
+            environment["LD_PRELOAD"] += f":{ctypes.util.find_library(library)}"
         command = [
             sys.executable,
             str(Path(__file__).with_name("peer.py")),

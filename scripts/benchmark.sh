@@ -12,6 +12,6 @@ peers=${EMBTRAIN_PEERS:-.venv-peers}
 
 scripts/install-deps.sh bench
 scripts/install-peers.sh "$peers"
-scripts/build.sh embtrain embtrain_bench
+scripts/build.sh embtrain embtrain_bench mkl_any_vendor
 
 exec "$peers/bin/python" benchmarks/compare.py --build "$EMBTRAIN_BUILD_DIR" "$@"
