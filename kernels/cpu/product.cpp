@@ -71,13 +71,17 @@ struct Tiling {
 };
 
 // Every call packs its factors again, so tiles are as large and as square as keeping the threads busy allows.
-// Cutting the depth costs a partial result to add up, and serves the weight gradients of narrow layers.
+// Large products can afford more of them, which lets a fast core take over from a slow one. Cutting the depth
+// costs a partial result to add up, and serves the weight gradients of narrow layers.
 Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int threads) {
-  constexpr int64_t kSmallestTask = 1 << 20;  // multiply-adds
+  constexpr int64_t kSmallestTask = 1 << 20, kAmpleTask = 1 << 24;  // multiply-adds
   Tiling tiling{{rows, rows}, {columns, columns}, {depth, depth}};
-  const int64_t wanted = threads == 1 ? 1 : 2 * threads;
-  while (tiling.tasks() < wanted &&
-         tiling.rows.step * tiling.columns.step * tiling.depth.step >= 2 * kSmallestTask) {
+  const auto is_worth_halving = [&] {
+    const int64_t half = tiling.rows.step * tiling.columns.step * tiling.depth.step / 2;
+    const int64_t tasks_each = half >= kAmpleTask ? 8 : half >= kSmallestTask ? 2 : 0;
+    return threads > 1 && tiling.tasks() < tasks_each * threads;
+  };
+  while (is_worth_halving()) {
     Axis& longer = tiling.rows.step >= tiling.columns.step ? tiling.rows : tiling.columns;
     (tiling.depth.step > 2 * longer.step ? tiling.depth : longer).halve();
   }
