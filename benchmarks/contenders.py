@@ -49,6 +49,12 @@ def run(command: list[Any]) -> tuple[str, int]:
         return output.read(), usage.ru_maxrss * 1024
 
 
+def launcher(ranks: int) -> list[Any]:
+    """Gives each rank one core."""
+    as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
+    return ["mpirun", *as_root, "--use-hwthread-cpus", "--bind-to", "hwthread", "-n", ranks]
+
+
 class Embtrain:
     def __init__(self, build: Path) -> None:
         self.program, self.bench = build / "embtrain", build / "embtrain_bench"
@@ -71,12 +77,9 @@ class Embtrain:
         self, workload: Workload, settings: dict[str, Any], ranks: int | None = None
     ) -> tuple[list[Any], int]:
         """The lines of metrics.jsonl, and a rank's peak resident bytes. Given `ranks`, each has one core."""
-        as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
-        launcher = (
-            ["mpirun", *as_root, "--use-hwthread-cpus", "--bind-to", "hwthread", "-n", ranks] if ranks else []
-        )
+        launch = launcher(ranks) if ranks else []
         overrides = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-        _, peak = run([*launcher, self.program, "train", workload.config_path, "--overwrite", *overrides])
+        _, peak = run([*launch, self.program, "train", workload.config_path, "--overwrite", *overrides])
         metrics = workload.folder / "run" / "metrics.jsonl"
         return [
             json.loads(line) for line in metrics.read_text().splitlines()

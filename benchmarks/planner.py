@@ -8,19 +8,20 @@ speed                   the time to plan 1,000 tables on 512 ranks
 import argparse
 import copy
 import json
-import os
 import random
-import statistics
 import tempfile
 import time
+from itertools import groupby
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import yaml
-from contenders import Embtrain, run
+from contenders import Embtrain, Timing, launcher, run
+from workload import Workload
 
 ROOT = Path(__file__).resolve().parents[1]
-WORKLOADS = {"kaggle": 15, "multihot": 24, "multihot-adagrad": 24, "accumulate": 9, "dcn": 3}  # timed steps
+WORKLOADS = {"kaggle": 45, "multihot": 60, "multihot-adagrad": 60, "accumulate": 18, "dcn": 3}  # timed steps
 UNIFORM = ["table_wise", "row_wise", "column_wise", "data_parallel"]
 PLANS = ["1:auto", "2:auto", *(f"2:{kind}" for kind in UNIFORM)]
 
@@ -29,41 +30,41 @@ def plan(embtrain: Embtrain, config: Path, *args: object) -> Any:
     return json.loads(run([embtrain.program, "plan", config, "--json", *args])[0])
 
 
-def accuracy(
-    embtrain: Embtrain, names: list[str], plans: list[tuple[int, str]], folder: Path, rounds: int
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    profile = folder / "profile.yaml"
-    launcher = ["mpirun", *(["--allow-run-as-root"] if os.geteuid() == 0 else []), "-n", 2]
-    run([*launcher, embtrain.program, "plan", "--calibrate", "--device=cpu", "--out", profile])
-    print("| Workload | Ranks | Plan | Memory, MiB | Measured | Error | Step, ms | Measured | Error |")
-    print("|---|---|---|---|---|---|---|---|---|")
-    for name in names:
-        config = yaml.safe_load((ROOT / "configs/bench" / f"{name}.yaml").read_text())
-        steps, workloads = WORKLOADS[name], []
-        base = embtrain.prepare(config, folder / name, config["train"]["batch_size"] * steps * 4 // 3)
-        for ranks, kind in plans:
-            settings = {"sharding.default.type": kind, "runtime.threads": 2 // ranks}
-            sets = [f"--set={key}={value}" for key, value in settings.items()]
-            pinned = folder / name / f"{ranks}-{kind}.yaml"
-            # The plan is the one that a user gets without calibrating; only its times use the profile.
-            plan(embtrain, base.config_path, f"--ranks={ranks}", *sets, "--out", pinned)
-            workload = copy.copy(base)
-            workload.config_path = pinned
-            workloads.append(workload)
-        timings = [
-            [
-                embtrain.time(w, steps, ranks if ranks > 1 else None)
-                for w, (ranks, _) in zip(workloads, plans, strict=True)
-            ]
-            for _ in range(rounds)
-        ]
-        for (ranks, kind), workload, *runs in zip(plans, workloads, *timings, strict=True):
-            predicted = plan(embtrain, workload.config_path, f"--ranks={ranks}", f"--profile={profile}")
-            memory = max(rank["bytes"]["total"] for rank in predicted["ranks"]), runs[0].peak_bytes
-            step = predicted["step_seconds"], statistics.median(timing.seconds for timing in runs)
-            cells = compared(*memory, 2**-20), compared(*step, 1e3)
-            print(f"| `{name}` | {ranks} | {kind} | {' | '.join(cells)} |", flush=True)
+def calibrate(embtrain: Embtrain, ranks: int, profile: Path) -> None:
+    launch = launcher(ranks) if ranks > 1 else []
+    run([*launch, embtrain.program, "plan", "--calibrate", "--device=cpu", "--out", profile])
+
+
+def pin(embtrain: Embtrain, base: Workload, ranks: int, kind: str) -> Workload:
+    """The plan is the one that a user gets without calibrating; only its times use the profile."""
+    workload = copy.copy(base)
+    workload.config_path = base.folder / f"{ranks}-{kind}.yaml"
+    sets = [f"--set=sharding.default.type={kind}", f"--set=runtime.threads={2 // ranks}"]
+    plan(embtrain, base.config_path, f"--ranks={ranks}", *sets, "--out", workload.config_path)
+    return workload
+
+
+def accuracy(embtrain: Embtrain, name: str, plans: list[tuple[int, str]], folder: Path, rounds: int) -> None:
+    """A shared machine's speed drifts, so each round calibrates again, and the plans take turns."""
+    config = yaml.safe_load((ROOT / "configs/bench" / f"{name}.yaml").read_text())
+    steps, profile = WORKLOADS[name], folder / "profile.yaml"
+    base = embtrain.prepare(config, folder / name, config["train"]["batch_size"] * steps * 4 // 3)
+    workloads = {choice: pin(embtrain, base, *choice) for choice in plans}
+    predictions: dict[tuple[int, str], list[Any]] = {choice: [] for choice in plans}
+    timings: dict[tuple[int, str], list[Timing]] = {choice: [] for choice in plans}
+    for _ in range(rounds):
+        for ranks, choices in groupby(plans, key=lambda choice: choice[0]):
+            calibrate(embtrain, ranks, profile)
+            for choice in choices:
+                workload, flags = workloads[choice], [f"--ranks={ranks}", f"--profile={profile}"]
+                predictions[choice].append(plan(embtrain, workload.config_path, *flags))
+                timings[choice].append(embtrain.time(workload, steps, ranks if ranks > 1 else None))
+    for choice in plans:
+        predicted, measured = predictions[choice], timings[choice]
+        memory = max(rank["bytes"]["total"] for rank in predicted[0]["ranks"]), measured[0].peak_bytes
+        step = median(one["step_seconds"] for one in predicted), median(one.seconds for one in measured)
+        cells = [f"`{name}`", *choice, compared(*memory, 2**-20), compared(*step, 1e3)]
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def compared(predicted: float, measured: float, unit: float) -> str:
@@ -110,12 +111,15 @@ def main() -> None:
     parser.add_argument("--plans", nargs="+", default=PLANS, metavar="RANKS:TYPE")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--folder", type=Path, default=ROOT / "build/planner-accuracy", help="for the data")
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each plan, of which the median counts")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each plan, of which the median counts")
     args = parser.parse_args()
     embtrain = Embtrain(args.build)
     if args.table == "accuracy":
         plans = [(int(ranks), kind) for ranks, kind in (text.split(":") for text in args.plans)]
-        accuracy(embtrain, args.workloads, plans, args.folder, args.rounds)
+        print("| Workload | Ranks | Plan | Memory, MiB | Measured | Error | Step, ms | Measured | Error |")
+        print("|---|---|---|---|---|---|---|---|---|")
+        for name in args.workloads:
+            accuracy(embtrain, name, plans, args.folder, args.rounds)
     else:
         {"scaling": scaling, "speed": speed}[args.table](embtrain)
 

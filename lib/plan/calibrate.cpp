@@ -14,6 +14,7 @@
 namespace embtrain {
 namespace {
 
+constexpr int64_t kRuns = 15;
 constexpr int64_t kDim = 64;
 constexpr int64_t kRowBytes = kDim * sizeof(float);
 
@@ -24,7 +25,8 @@ class Bench {
         backend_(devices.backend),
         scale_(backend_.is_host() ? 1 : 16),
         // Well beyond any cache, but within the limit.
-        floats_(std::clamp<int64_t>(cluster.memory / 8, 64 << 20, scale_ << 29) / sizeof(float)),
+        floats_(std::clamp<int64_t>(cluster.memory / 8, 64 << 20, std::min<int64_t>(scale_, 4) << 31) /
+                sizeof(float)),
         memory_(backend_, "calibration", floats_) {
     backend_.fill(memory_.data(), std::bit_cast<uint32_t>(0.01f), floats_);
   }
@@ -66,9 +68,25 @@ class Bench {
 
   // Bytes a second from pooling long bags of random rows among the first `bytes` of a table.
   double lookup_bandwidth(int64_t bytes) {
-    const Lookups lookups(*this, std::min(bytes, floats_ * 4) / kRowBytes);
+    Lookups lookups(*this, std::min(bytes, floats_ * 4) / kRowBytes);
     return lookups.list.ids * kRowBytes /
-           seconds_of([&] { backend_.pool({&lookups.shard, 1}, {&lookups.list, 1}); });
+           seconds_of([&] { backend_.pool({&lookups.shard, 1}, {&lookups.list, 1}); },
+                      [&] { lookups.draw(); });
+  }
+
+  // Bytes a second from summing and stepping random rows, nearly all of which occur once.
+  double update_bandwidth() {
+    Lookups lookups(*this, floats_ / kDim);
+    backend_.fill(lookups.vectors.data(), std::bit_cast<uint32_t>(0.01f), lookups.vectors.capacity());
+    const std::unique_ptr<RowGroups> groups = backend_.make_row_groups();
+    const Buffer<StepControl> control = sound_control();
+    const ShardUpdate update{.shard = lookups.shard, .fused = true};
+    const auto group = [&] {
+      lookups.draw();
+      backend_.group_rows(*groups, {&lookups.shard, 1}, {&lookups.list, 1}, Stream::compute);
+    };
+    return lookups.list.ids * kRowBytes /
+           seconds_of([&] { backend_.sweep_rows(*groups, {&update, 1}, 1, control.data()); }, group);
   }
 
   double sort_rate() {
@@ -89,14 +107,14 @@ class Bench {
           transfer_of(first + (rank - first + distance) % size, std::span(memory_.data(), count));
       const Transfer receive = transfer_of(first + (rank - first + size - distance % size) % size,
                                            std::span(memory_.data() + count, count));
-      return seconds_of([&] {
-               for (int i = 0; i < rounds; ++i) {
-                 devices_.collectives.start_exchange(Channel::vectors, {&send, 1}, {&receive, 1},
-                                                     Stream::compute);
-                 devices_.collectives.finish(Channel::vectors, Stream::compute);
-               }
-             }) /
-             rounds;
+      const auto exchange = [&] {
+        for (int i = 0; i < rounds; ++i) {
+          devices_.collectives.start_exchange(Channel::vectors, {&send, 1}, {&receive, 1}, Stream::compute);
+          devices_.collectives.finish(Channel::vectors, Stream::compute);
+        }
+      };
+      // A message that has not changed would still be in its receiver's cache.
+      return seconds_of(exchange, [&] { backend_.fill(memory_.data(), 0, count); }) / rounds;
     };
     const size_t count = std::min<int64_t>(scale_ << 20, floats_ / 2);
     return {count * sizeof(float) / seconds_for(count, 1), seconds_for(1, 20)};
@@ -106,11 +124,11 @@ class Bench {
   struct Lookups {
     Lookups(Bench& bench, int64_t table_rows)
         : offsets(bench.backend_, "calibration", kBags * bench.scale_ + 1),
-          rows(bench.backend_, "calibration", kBags * bench.scale_ * kLength),
+          rows(bench.backend_, "calibration", kBags * bench.scale_ * kLength * kRuns),
           vectors(bench.backend_, "calibration", kBags * bench.scale_ * kDim),
           shard{
               .weights = bench.memory_.data(), .region = {.rows = table_rows, .columns = kDim}, .dim = kDim},
-          list{.ids = static_cast<uint32_t>(rows.capacity()),
+          list{.ids = static_cast<uint32_t>(rows.capacity() / kRuns),
                .offsets = offsets.data(),
                .rows = rows.data(),
                .vectors = {vectors.data(), kBags * bench.scale_, kDim, kDim}} {
@@ -121,11 +139,15 @@ class Bench {
       bench.backend_.upload(offsets.data(), words.data(), offsets.capacity() * sizeof(uint32_t));
     }
 
+    // Other ids for each run, as each step has.
+    void draw() { list.rows = rows.data() + draws++ % kRuns * list.ids; }
+
     static constexpr int64_t kBags = 8192, kLength = 32;
     Buffer<uint32_t> offsets, rows;
     Buffer<float> vectors;
     TableShard shard;
     BagList list;
+    int64_t draws = 0;
   };
 
   Buffer<StepControl> sound_control() {
@@ -135,20 +157,22 @@ class Bench {
     return control;
   }
 
-  // The median of some runs, the first of which warms up, and then the mean over the ranks.
-  double seconds_of(const std::function<void()>& work) {
-    std::array<double, 9> runs{};
-    for (double& seconds : runs) {
+  // The median of some runs, each at the pace of its slowest rank, as a step is.
+  double seconds_of(const std::function<void()>& work, const std::function<void()>& prepare = [] {}) {
+    std::array<int64_t, kRuns> nanoseconds{};
+    for (int64_t& run : nanoseconds) {
+      prepare();
+      backend_.host_wait_all();
       devices_.world.barrier("the other ranks to calibrate");
       const Stopwatch watch;
       work();
       backend_.host_wait_all();
-      seconds = watch.seconds();
+      run = 1 + static_cast<int64_t>(watch.seconds() * 1e9);
     }
-    std::ranges::sort(runs);
-    double sum = runs[runs.size() / 2];
-    devices_.world.all_reduce(&sum, 1, Reduction::sum_f64, "the other ranks' timings");
-    return sum / devices_.world.size();
+    devices_.world.all_reduce(nanoseconds.data(), nanoseconds.size(), Reduction::max_i64,
+                              "the other ranks' timings");
+    std::ranges::sort(nanoseconds);
+    return 1e-9 * static_cast<double>(nanoseconds[nanoseconds.size() / 2]);
   }
 
   DeviceWorld devices_;
@@ -172,6 +196,7 @@ Profile calibrate(const DeviceWorld& devices, const Cluster& cluster) {
   profile.bf16_flops = bench.matrix_flops(Precision::bf16);
   profile.cache_bandwidth = bench.lookup_bandwidth(static_cast<int64_t>(profile.cache_bytes / 8));
   profile.gather_bandwidth = bench.lookup_bandwidth(cluster.memory);
+  profile.update_bandwidth = bench.update_bandwidth();
   profile.sort_rate = bench.sort_rate();
   profile.stream_bandwidth = bench.stream_bandwidth();
   profile.launch_seconds = bench.launch_seconds();

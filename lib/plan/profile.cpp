@@ -48,6 +48,7 @@ std::vector<std::pair<std::string_view, double*>> figures_of(Profile& profile) {
           {"bf16_flops", &profile.bf16_flops},
           {"stream_bandwidth", &profile.stream_bandwidth},
           {"gather_bandwidth", &profile.gather_bandwidth},
+          {"update_bandwidth", &profile.update_bandwidth},
           {"cache_bandwidth", &profile.cache_bandwidth},
           {"cache_bytes", &profile.cache_bytes},
           {"sort_rate", &profile.sort_rate},
@@ -131,9 +132,11 @@ Profile default_profile(Device device, std::string_view gpu_name) {
 }
 
 Profile sustained(Profile profile, int threads) {
+  if (profile.update_bandwidth == 0) profile.update_bandwidth = profile.gather_bandwidth / 2;
   const double cores = profile.device == Device::cpu ? static_cast<double>(threads) / profile.threads : 1;
-  for (double* rate : {&profile.fp32_flops, &profile.tf32_flops, &profile.bf16_flops,
-                       &profile.stream_bandwidth, &profile.gather_bandwidth, &profile.cache_bandwidth}) {
+  for (double* rate :
+       {&profile.fp32_flops, &profile.tf32_flops, &profile.bf16_flops, &profile.stream_bandwidth,
+        &profile.gather_bandwidth, &profile.update_bandwidth, &profile.cache_bandwidth}) {
     *rate *= cores * profile.efficiency;
   }
   profile.sort_rate *= cores;

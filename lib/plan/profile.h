@@ -26,6 +26,7 @@ struct Profile {
   double fp32_flops = 7e10, tf32_flops = 7e10, bf16_flops = 7e10;
   double stream_bandwidth = 15e9;  // of memory, in order
   double gather_bandwidth = 7e9;   // of memory, row by row
+  double update_bandwidth = 0;     // of rows that an optimizer steps; 0: half of gather_bandwidth
   double cache_bandwidth = 40e9;   // for rows that come again
   double cache_bytes = 8e6;
   double sort_rate = 1.5e8;  // ids grouped by row

@@ -103,16 +103,26 @@ double TableCost::slots(const Region& region, const Traffic& traffic) const {
   return grouping_.counts_rows ? traffic.rows : std::min<double>(traffic.ids, region.rows);
 }
 
-// To fetch rows from all over the memory.
-double TableCost::row_seconds(double rows, double bytes) const {
-  return rows * in_cache_lines(bytes) / job_.speed.gather_bandwidth;
+// The bandwidths are those of rows of 256 bytes. A CPU finds a shorter row's page no sooner, so it saves only
+// half of the difference.
+double TableCost::bytes_charged(double row_bytes) const {
+  constexpr double kUsualRow = 256;
+  const double bytes = in_cache_lines(row_bytes);
+  return job_.on_gpu() || bytes == 0 ? bytes : std::max(bytes, (bytes + kUsualRow) / 2);
 }
 
-// The same for some of an array's rows in ascending order, where short rows share cache lines.
-double TableCost::sorted_row_seconds(double rows, double all_rows, double all_bytes) const {
+// To fetch rows from all over the memory.
+double TableCost::row_seconds(double rows, double bytes) const {
+  return rows * bytes_charged(bytes) / job_.speed.gather_bandwidth;
+}
+
+// To step some of an array's rows. They come in ascending order, so short ones share cache lines.
+double TableCost::update_seconds(double rows, double all_rows, double all_bytes) const {
   const double lines = all_bytes / kCacheLine;
-  if (lines == 0 || lines >= all_rows) return row_seconds(rows, all_bytes / all_rows);
-  return row_seconds(-lines * std::expm1(-rows / lines), kCacheLine);
+  const bool shares_lines = lines > 0 && lines < all_rows;
+  const double bytes =
+      shares_lines ? -all_bytes * std::expm1(-rows / lines) : rows * bytes_charged(all_bytes / all_rows);
+  return bytes / job_.speed.update_bandwidth;
 }
 
 // A row comes from memory once. After that the cache serves the most frequent rows, as many as it holds.
@@ -125,7 +135,7 @@ void TableCost::add_lookup(const Region& region, const Traffic& traffic, Cost& c
       std::clamp(traffic.ids * (1 - hits), std::min(traffic.rows, traffic.ids), traffic.ids);
   cost[TimeItem::lookup] += row_seconds(fetched, row) +
                             traffic.ids * in_cache_lines(region.columns * kWord) / speed.cache_bandwidth +
-                            traffic.bags * region.columns * kWord / speed.stream_bandwidth;
+                            row_seconds(traffic.bags, region.columns * kWord);
 }
 
 // Grouping by row, walking the groups, which takes about as long, and reading each id's gradient.
@@ -154,7 +164,7 @@ void TableCost::add_update(const TablePlan& plan, const Region& region, const Tr
   const double stored = sizes.weight_bytes + (sizes.m_floats + sizes.v_floats) * kWord;
   double& seconds = cost[TimeItem::update];
   for (const double bytes : {1.0 * sizes.weight_bytes, sizes.m_floats * kWord, sizes.v_floats * kWord}) {
-    seconds += rule_.all_rows ? 0 : 2 * sorted_row_seconds(rows, region.rows, bytes);  // in, and back out
+    seconds += rule_.all_rows ? 0 : update_seconds(rows, region.rows, bytes);
   }
   if (rule_.all_rows) seconds += 2 * stored / stream;
   if (plan.table_shaped_gradient) {
@@ -210,7 +220,9 @@ void TableCost::add_requests(const TablePlan& plan, Cost& cost) const {
       whole(first.bags + (plan.sums_within_node() ? 0 : (parts - 1) * other.bags)), table_.dim);
   const double narrow = job_.config.train.precision == Precision::bf16 ? 0.5 : 0;
   cost[MemoryItem::exchange] += job_.buffer_bytes(steps_of_ids_ * words + floats * (1 + narrow));
-  cost[TimeItem::lookup] += (words + 4 * floats) * kWord / job_.speed.stream_bandwidth;
+  // The vectors arrive side by side, but their places among the samples' others lie far apart.
+  cost[TimeItem::lookup] += (words + 2 * floats) * kWord / job_.speed.stream_bandwidth +
+                            2 * floats * kWord / job_.speed.gather_bandwidth;
 }
 
 // An owner never receives more than the busiest one sends, so both directions are charged to the owners.
