@@ -11,6 +11,7 @@ import json
 import random
 import tempfile
 import time
+from collections import deque
 from itertools import groupby
 from pathlib import Path
 from statistics import median
@@ -45,16 +46,18 @@ def pin(embtrain: Embtrain, base: Workload, ranks: int, kind: str) -> Workload:
 
 
 def accuracy(embtrain: Embtrain, name: str, plans: list[tuple[int, str]], folder: Path, rounds: int) -> None:
-    """A shared machine's speed drifts, so each round calibrates again, and the plans take turns."""
+    """A shared machine's speed drifts, so each round calibrates again, and each plan gets to go first."""
     config = yaml.safe_load((ROOT / "configs/bench" / f"{name}.yaml").read_text())
     steps, profile = WORKLOADS[name], folder / "profile.yaml"
     base = embtrain.prepare(config, folder / name, config["train"]["batch_size"] * steps * 4 // 3)
     workloads = {choice: pin(embtrain, base, *choice) for choice in plans}
     predictions: dict[tuple[int, str], list[Any]] = {choice: [] for choice in plans}
     timings: dict[tuple[int, str], list[Timing]] = {choice: [] for choice in plans}
-    for _ in range(rounds):
-        for ranks, choices in groupby(plans, key=lambda choice: choice[0]):
+    for turn in range(rounds):
+        for ranks, group in groupby(plans, key=lambda choice: choice[0]):
             calibrate(embtrain, ranks, profile)
+            choices = deque(group)
+            choices.rotate(turn)
             for choice in choices:
                 workload, flags = workloads[choice], [f"--ranks={ranks}", f"--profile={profile}"]
                 predictions[choice].append(plan(embtrain, workload.config_path, *flags))
