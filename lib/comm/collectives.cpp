@@ -23,7 +23,8 @@ class MpiCollectives final : public Collectives {
 
   void start_all_reduce(Channel channel, void* data, size_t count, Reduction reduction,
                         Stream /*after*/) override {
-    world_.start_all_reduce(pending_[index_of(channel)], data, count, reduction);
+    // At once: MPI would make no progress with it while this rank computes.
+    world_.all_reduce(data, count, reduction, describe(channel));
   }
 
   void finish(Channel channel, Stream /*waiter*/) override {

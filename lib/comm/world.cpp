@@ -148,16 +148,6 @@ void World::start_exchange(Pending& pending, std::span<const Transfer> sends,
   copy_own_transfers(rank_, sends, receives);
 }
 
-void World::start_all_reduce(Pending& pending, void* data, size_t count, Reduction reduction) {
-  if (size_ == 1) return;
-  const std::pair terms = mpi_terms(reduction);
-  const auto width = static_cast<int>(element_size(reduction));
-  for_each_piece(data, count * width, [&](char* piece, int bytes) {
-    MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / width, terms.first, terms.second, mpi_->data,
-                   pending.requests_->add());
-  });
-}
-
 void World::wait(Pending& pending, const char* what) {
   if (mpi_ && mpi_->vote) throw Failure("another rank has failed.");
   // Polling is what moves MPI's data, so it only slows down once a wait is plainly a long one.
@@ -185,10 +175,18 @@ void World::exchange(std::span<const Transfer> sends, std::span<const Transfer> 
   wait(mpi_->blocking, what);
 }
 
+// MPI receives into scratch space of the message's size. A short piece at a time keeps that in the cache,
+// where a long message would have its pages mapped afresh in every step.
 void World::all_reduce(void* data, size_t count, Reduction reduction, const char* what) {
   if (size_ == 1) return;
-  start_all_reduce(mpi_->blocking, data, count, reduction);
-  wait(mpi_->blocking, what);
+  constexpr size_t kValuesAtOnce = size_t{1} << 17;
+  const auto [type, operation] = mpi_terms(reduction);
+  for (size_t at = 0; at < count; at += kValuesAtOnce) {
+    MPI_Iallreduce(MPI_IN_PLACE, static_cast<char*>(data) + at * element_size(reduction),
+                   static_cast<int>(std::min(kValuesAtOnce, count - at)), type, operation, mpi_->data,
+                   mpi_->blocking.requests_->add());
+    wait(mpi_->blocking, what);
+  }
 }
 
 void World::barrier(const char* what) {

@@ -57,11 +57,10 @@ class World {
   void set_timeout(double seconds) { timeout_ = seconds; }
 
   void start_exchange(Pending& pending, std::span<const Transfer> sends, std::span<const Transfer> receives);
-  // In place. Every rank gets the same bits.
-  void start_all_reduce(Pending& pending, void* data, size_t count, Reduction reduction);
   void wait(Pending& pending, const char* what);
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives, const char* what);
+  // In place. Every rank gets the same bits.
   void all_reduce(void* data, size_t count, Reduction reduction, const char* what);
   void barrier(const char* what);
   // Rank 0's text, or any bytes, on every rank.

@@ -31,9 +31,8 @@ void Job::add_exchange(double bytes, Cost& cost) const {
   cost[TimeItem::network_exchange] += bytes * (ranks - ranks_per_node) / speed.network.bandwidth;
 }
 
-// A ring within each node, and one across nodes for each rank's part. MPI receives into a copy of its own.
+// A ring within each node, and one across nodes for each rank's part.
 void Job::add_all_reduce(double bytes, Cost& cost) const {
-  if (!on_gpu() && ranks > 1) cost[MemoryItem::exchange] += bytes;
   const double part = bytes / ranks_per_node;
   cost[TimeItem::node_exchange] += 2 * part * (ranks_per_node - 1) / speed.node.bandwidth;
   cost[TimeItem::network_exchange] += 2 * part * (nodes - 1) / nodes / speed.network.bandwidth;

@@ -53,9 +53,7 @@ def assert_resident_as_planned(embtrain, config, ranks):
     )
     peaks = [1024 * int((embtrain.folder / f"peak-{rank}").read_text()) for rank in range(ranks)]
     planned = [items["total"] for items in planned_bytes(embtrain.folder / "run")]
-    # Which ranks MPI gives the scratch space of an all-reduce is its own affair, so all are charged for it.
-    assert all(peak < 1.1 * total for peak, total in zip(peaks, planned, strict=True)), (peaks, planned)
-    assert max(planned) == pytest.approx(max(peaks), rel=0.1)
+    assert planned == pytest.approx(peaks, rel=0.1)
 
 
 @pytest.mark.parametrize("kernel", ["fused", "dense"])
