@@ -73,7 +73,7 @@ def test_a_large_table_is_resident_as_planned(embtrain, kernel):
 
 @pytest.mark.parametrize("sharding", SHARDING_TYPES)
 def test_buffers_are_resident_as_planned(embtrain, sharding):
-    assert_resident_as_planned(embtrain, mostly_buffers(32768, sharding), RANKS)
+    assert_resident_as_planned(embtrain, mostly_buffers(65536, sharding), RANKS)
 
 
 @pytest.mark.parametrize("sharding", SHARDING_TYPES)
