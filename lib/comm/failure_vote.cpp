@@ -1,5 +1,6 @@
 #include "lib/comm/failure_vote.h"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -13,7 +14,7 @@ bool another_rank_stopped(MPI_Comm notices) {
   return found != 0;
 }
 
-VoteResult vote_on_failure(MPI_Comm notices, StopCause cause) {
+VoteResult vote_on_failure(MPI_Comm notices, StopCause cause, double seconds) {
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(notices, &rank);
@@ -26,7 +27,7 @@ VoteResult vote_on_failure(MPI_Comm notices, StopCause cause) {
   }
   std::vector<int> causes(size, -1);
   const Stopwatch watch;
-  for (int heard = 0, sent = 0; (heard < size || sent == 0) && watch.seconds() < kVoteSeconds;) {
+  for (int heard = 0, sent = 0; (heard < size || sent == 0) && watch.seconds() < seconds;) {
     MPI_Testall(size, sends.data(), &sent, MPI_STATUSES_IGNORE);
     MPI_Status status;
     int found = 0;
@@ -40,8 +41,9 @@ VoteResult vote_on_failure(MPI_Comm notices, StopCause cause) {
     ++heard;
   }
 
-  VoteResult result{.reports = cause != StopCause::told};
   const int own = static_cast<int>(cause);
+  VoteResult result{.reports = cause != StopCause::told,
+                    .cause = static_cast<StopCause>(std::max(own, std::ranges::max(causes)))};
   for (int peer = 0; peer < size; ++peer) {
     if (causes[peer] < 0) result.silent_ranks.push_back(peer);
     if (causes[peer] > own || (causes[peer] == own && peer < rank)) result.reports = false;

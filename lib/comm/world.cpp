@@ -11,6 +11,7 @@
 #include <cstring>
 #include <exception>
 #include <optional>
+#include <set>
 #include <thread>
 
 #include "lib/base/error.h"
@@ -18,6 +19,7 @@
 #include "lib/base/stopwatch.h"
 #include "lib/base/text.h"
 #include "lib/comm/failure_vote.h"
+#include "lib/comm/launcher.h"
 
 namespace embtrain {
 namespace {
@@ -30,11 +32,6 @@ void for_each_piece(void* data, size_t bytes, Visit visit) {
   for (size_t at = 0; at < bytes; at += kPieceBytes) {
     visit(static_cast<char*>(data) + at, static_cast<int>(std::min(kPieceBytes, bytes - at)));
   }
-}
-
-bool started_by_launcher() {
-  constexpr std::array kVariables{"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK"};
-  return std::ranges::any_of(kVariables, [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
 using HostName = std::array<char, 256>;
@@ -84,6 +81,19 @@ std::string describe_silence(const World& world, const std::vector<int>& ranks) 
   return fmt::format("No answer from {}.", join(names));
 }
 
+// Whether a wait timed out, and no rank of some host has answered since.
+bool lost_a_host(const World& world, const VoteResult& vote) {
+  if (vote.cause != StopCause::timed_out) return false;
+  std::set<std::string> hosts;
+  for (const int rank : vote.silent_ranks) hosts.insert(world.host_of(rank));
+  for (int rank = 0; rank < world.size(); ++rank) {
+    if (!std::ranges::binary_search(vote.silent_ranks, rank)) hosts.erase(world.host_of(rank));
+  }
+  return !hosts.empty();
+}
+
+void sleep_seconds(double seconds) { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); }
+
 }  // namespace
 
 struct Pending::Requests {
@@ -100,8 +110,8 @@ struct World::Mpi {
   Pending blocking;
   std::optional<VoteResult> vote;
 
-  const VoteResult& stop(StopCause cause) {
-    if (!vote) vote = vote_on_failure(notices, cause);
+  const VoteResult& stop(StopCause cause, double seconds) {
+    if (!vote) vote = vote_on_failure(notices, cause, seconds);
     return *vote;
   }
 };
@@ -232,20 +242,31 @@ std::vector<std::string> World::gather_on(int receivers, const std::string& text
   return texts;
 }
 
+double World::vote_seconds() const {
+  constexpr double kLeast = 0.5;
+  constexpr double kMost = 3;
+  return spans_hosts() ? std::clamp(timeout_ / 10, kLeast, kMost) : kMost;
+}
+
+// Across hosts the time-out also has to hold the vote, as long again for the report, and the exit.
+double World::longest_wait() const {
+  return spans_hosts() ? std::max(timeout_ - 2 * vote_seconds() - 1, timeout_ / 2) : timeout_;
+}
+
 void World::check_health(double waited, const char* what) {
   if (size_ == 1) return;
   if (mpi_->vote || another_rank_stopped(mpi_->notices)) {
-    mpi_->stop(StopCause::told);
+    mpi_->stop(StopCause::told, vote_seconds());
     throw Failure("another rank has failed.");
   }
-  if (waited <= timeout_) return;
-  const std::string silence = describe_silence(*this, mpi_->stop(StopCause::timed_out).silent_ranks);
+  if (waited <= longest_wait()) return;
+  const VoteResult& vote = mpi_->stop(StopCause::timed_out, vote_seconds());
   throw Failure("rank {} on {} waited {} for {}. {} If the job is only slow, raise runtime.timeout.", rank_,
-                host_of(rank_), format_duration(waited), what, silence);
+                host_of(rank_), format_duration(waited), what, describe_silence(*this, vote.silent_ranks));
 }
 
 void World::abandon() {
-  if (size_ > 1) mpi_->stop(StopCause::own_error);
+  if (size_ > 1) mpi_->stop(StopCause::own_error, vote_seconds());
 }
 
 void World::fail(const std::string& message, int status) {
@@ -253,12 +274,15 @@ void World::fail(const std::string& message, int status) {
   const bool reports = size_ == 1 || mpi_->vote->reports;
   std::fflush(stdout);
   if (reports) write_alert("error: " + message);
-  // A launcher ends the job with the status of the first rank to exit. So the reporter leaves the others a
-  // moment to remove their unfinished files, and they stay until the launcher ends them. Where ranks
-  // were silent the launcher may be out of reach too, so they only outlast the reporter's vote.
-  if (size_ > 1) {
-    const double linger = mpi_->vote->silent_ranks.empty() ? 20 : kVoteSeconds + 1;
-    std::this_thread::sleep_for(std::chrono::duration<double>(reports ? 0.1 : linger));
+  if (size_ > 1 && lost_a_host(*this, *mpi_->vote)) {
+    sleep_seconds(vote_seconds());  // for the report to pass through the launcher
+    stop_parent_mpirun();
+  } else if (size_ > 1) {
+    // A launcher ends the job with the status of the first rank to exit. So the reporter leaves the others
+    // a moment to remove their unfinished files, and they stay until the launcher ends them. Where ranks
+    // were silent the launcher may be out of reach too, so they only outlast the reporter's vote.
+    const double linger = mpi_->vote->silent_ranks.empty() ? 20 : vote_seconds() + 1;
+    sleep_seconds(reports ? 0.1 : linger);
   }
   std::_Exit(reports ? status : 1);
 }

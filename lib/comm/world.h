@@ -53,7 +53,7 @@ class World {
   std::span<const int> neighbours() const { return neighbours_; }
   const std::string& host_of(int rank) const { return hosts_[rank]; }
 
-  double timeout() const { return timeout_; }
+  // On one host, how long a wait may last. On several, by when a blocked job must have ended.
   void set_timeout(double seconds) { timeout_ = seconds; }
 
   void start_exchange(Pending& pending, std::span<const Transfer> sends, std::span<const Transfer> receives);
@@ -70,7 +70,7 @@ class World {
   // Every rank's text on every rank.
   std::vector<std::string> all_gather(const std::string& text, const char* what);
 
-  // For waits of one's own: throws if another rank has failed, or `waited` seconds exceed the time-out.
+  // For waits of one's own: throws if another rank has failed, or `waited` seconds use up the time-out.
   void check_health(double waited, const char* what);
 
   // Tells the other ranks that this one is failing, and settles who will report. No MPI call follows, so an
@@ -83,6 +83,9 @@ class World {
 
  private:
   std::vector<std::string> gather_on(int receivers, const std::string& text, const char* what);
+  bool spans_hosts() const { return std::ssize(neighbours_) < size_; }
+  double vote_seconds() const;
+  double longest_wait() const;
 
   struct Mpi;
   std::unique_ptr<Mpi> mpi_;

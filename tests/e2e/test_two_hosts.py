@@ -11,8 +11,8 @@ import pytest
 
 from support import assert_close, run_command, small_config, small_data, write_data
 from support.checkpoints import saved_steps
-from support.program import start_command
-from support.running import finish, wait_for_step
+from support.program import assert_one_error, start_command
+from support.running import finish, logged_step, wait_for_step
 
 pytestmark = [
     pytest.mark.large,
@@ -20,6 +20,7 @@ pytestmark = [
 ]
 
 NETWORK = "10.77.0"
+TIMEOUT = 10
 OVER_TCP = {
     "OMPI_MCA_btl": "self,vader,tcp",
     "OMPI_MCA_btl_tcp_if_include": "wire",
@@ -52,8 +53,6 @@ class Hosts:
         )
         for number, space in enumerate(self.spaces, 1):
             run_command(["ip", "-n", space, "address", "add", f"{NETWORK}.{number}/24", "dev", "wire"])
-            # mpirun waits for its daemon on the other host as long as TCP does: 25 s with this, not 15 min.
-            run_command(["ip", "netns", "exec", space, "sysctl", "net.ipv4.tcp_retries2=6"])
             for link in ("lo", "wire"):
                 run_command(["ip", "-n", space, "link", "set", link, "up"])
 
@@ -69,11 +68,12 @@ class Hosts:
         return [int(pid) for listing in listings for pid in listing.stdout.split()]
 
     def running_ranks(self):
-        count = 0
+        ranks = []
         for pid in self.processes():
             with contextlib.suppress(OSError):
-                count += Path(f"/proc/{pid}/exe").readlink().name == "embtrain"
-        return count
+                if Path(f"/proc/{pid}/exe").readlink().name == "embtrain":
+                    ranks.append(pid)
+        return ranks
 
 
 @pytest.fixture
@@ -100,23 +100,25 @@ def test_node_aware_sharding_across_hosts_gives_the_one_rank_model(embtrain, hos
     assert_close(embtrain.export("run"), alone)
 
 
-def test_a_cut_link_ends_the_job_which_then_resumes(embtrain, hosts):
-    timeout = 10
-    changes = {"train.steps": 10**8, "runtime.timeout": f"{timeout}s", "output.checkpoint_every": 5}
-    train = [embtrain.path, embtrain.write_config(small_config(NODE_AWARE, changes)), "--resume"]
+def endless_training(embtrain):
+    changes = {"train.steps": 10**8, "runtime.timeout": f"{TIMEOUT}s", "output.checkpoint_every": 5}
+    return [embtrain.path, embtrain.write_config(small_config(NODE_AWARE, changes)), "--resume"]
+
+
+def test_a_cut_link_ends_the_job_within_the_time_out_and_it_resumes(embtrain, hosts):
+    train = endless_training(embtrain)
     with start_command(hosts.command(*train), env=OVER_TCP) as job:
         wait_for_step("run", 7, job)
-        assert hosts.running_ranks() == 4
+        assert len(hosts.running_ranks()) == 4
         hosts.set_link("down")
         cut = time.monotonic()
-        while hosts.running_ranks() > 0:
-            assert time.monotonic() < cut + timeout + 15, "ranks outlived the time-out"
-            time.sleep(0.2)
-        print(f"the last rank ended {time.monotonic() - cut:.0f} s after the cut")
+        while job.poll() is None or hosts.running_ranks():
+            assert time.monotonic() < cut + TIMEOUT, "the job outlived the time-out"
+            time.sleep(0.05)
+        print(f"mpirun and all ranks had ended {time.monotonic() - cut:.1f} s after the cut")
+        hosts.set_link("up")  # the far side's daemon shares our pipes until it hears of the end
         result = finish(job)
-        print(f"mpirun ended {time.monotonic() - cut:.0f} s after the cut")
-    hosts.set_link("up")
-    assert result.returncode != 0
+    assert result.returncode == 1
     assert "No answer from rank 2 on host2, rank 3 on host2" in result.stderr
 
     steps = max(saved_steps("run")) + 3
@@ -124,3 +126,23 @@ def test_a_cut_link_ends_the_job_which_then_resumes(embtrain, hosts):
     assert "resuming from" in resumed.stderr
     alone = embtrain.train(small_config({"train.steps": steps}), out="alone")
     assert_close(embtrain.export("run"), embtrain.export(alone), rtol=1e-3, atol=1e-5)
+
+
+def test_a_link_that_returns_in_time_costs_nothing(embtrain, hosts):
+    with start_command(hosts.command(*endless_training(embtrain)), env=OVER_TCP) as job:
+        wait_for_step("run", 2, job)
+        hosts.set_link("down")
+        time.sleep(2)
+        stuck = logged_step("run")
+        hosts.set_link("up")
+        wait_for_step("run", stuck + 20, job)
+        assert len(hosts.running_ranks()) == 4
+
+
+def test_a_stalled_rank_on_a_host_that_answers_is_removed_by_mpirun(embtrain, hosts):
+    with start_command(hosts.command(*endless_training(embtrain)), env=OVER_TCP) as job:
+        wait_for_step("run", 2, job)
+        os.kill(hosts.running_ranks()[-1], signal.SIGSTOP)
+        result = finish(job)
+    assert_one_error(result, "No answer from rank", "on host2. ", status=1)
+    assert not hosts.running_ranks()
