@@ -22,7 +22,7 @@ from contenders import Embtrain, Timing, launcher, run
 from workload import Workload
 
 ROOT = Path(__file__).resolve().parents[1]
-WORKLOADS = {"kaggle": 45, "multihot": 60, "multihot-adagrad": 60, "accumulate": 18, "dcn": 3}  # timed steps
+WORKLOADS = {"kaggle": 45, "multihot": 60, "multihot-adagrad": 60, "accumulate": 18, "dcn": 12}  # timed steps
 UNIFORM = ["table_wise", "row_wise", "column_wise", "data_parallel"]
 PLANS = ["1:auto", "2:auto", *(f"2:{kind}" for kind in UNIFORM)]
 

@@ -14,7 +14,8 @@
 namespace embtrain {
 namespace {
 
-constexpr int64_t kRuns = 15;
+constexpr int64_t kRounds = 5;
+constexpr int64_t kRuns = 5;  // in a round
 constexpr int64_t kDim = 64;
 constexpr int64_t kRowBytes = kDim * sizeof(float);
 
@@ -24,6 +25,7 @@ class Bench {
       : devices_(devices),
         backend_(devices.backend),
         scale_(backend_.is_host() ? 1 : 16),
+        tables_(backend_.is_host() ? std::clamp(cluster.threads, 1, 64) : 1),
         // Well beyond any cache, but within the limit.
         floats_(std::clamp<int64_t>(cluster.memory / 8, 64 << 20, std::min<int64_t>(scale_, 4) << 31) /
                 sizeof(float)),
@@ -69,9 +71,8 @@ class Bench {
   // Bytes a second from pooling long bags of random rows among the first `bytes` of a table.
   double lookup_bandwidth(int64_t bytes) {
     Lookups lookups(*this, std::min(bytes, floats_ * 4) / kRowBytes);
-    return lookups.list.ids * kRowBytes /
-           seconds_of([&] { backend_.pool({&lookups.shard, 1}, {&lookups.list, 1}); },
-                      [&] { lookups.draw(); });
+    return lookups.ids() * kRowBytes /
+           seconds_of([&] { backend_.pool(lookups.shards, lookups.lists); }, [&] { lookups.draw(); });
   }
 
   // Bytes a second from summing and stepping random rows, nearly all of which occur once.
@@ -80,21 +81,21 @@ class Bench {
     backend_.fill(lookups.vectors.data(), std::bit_cast<uint32_t>(0.01f), lookups.vectors.capacity());
     const std::unique_ptr<RowGroups> groups = backend_.make_row_groups();
     const Buffer<StepControl> control = sound_control();
-    const ShardUpdate update{.shard = lookups.shard, .fused = true};
+    std::vector<ShardUpdate> updates;
+    for (const TableShard& shard : lookups.shards) updates.push_back({.shard = shard, .fused = true});
     const auto group = [&] {
       lookups.draw();
-      backend_.group_rows(*groups, {&lookups.shard, 1}, {&lookups.list, 1}, Stream::compute);
+      backend_.group_rows(*groups, lookups.shards, lookups.lists, Stream::compute);
     };
-    return lookups.list.ids * kRowBytes /
-           seconds_of([&] { backend_.sweep_rows(*groups, {&update, 1}, 1, control.data()); }, group);
+    return lookups.ids() * kRowBytes /
+           seconds_of([&] { backend_.sweep_rows(*groups, updates, 1, control.data()); }, group);
   }
 
   double sort_rate() {
     const Lookups lookups(*this, floats_ / kDim);
     const std::unique_ptr<RowGroups> groups = backend_.make_row_groups();
-    return lookups.list.ids / seconds_of([&] {
-             backend_.group_rows(*groups, {&lookups.shard, 1}, {&lookups.list, 1}, Stream::compute);
-           });
+    return lookups.ids() /
+           seconds_of([&] { backend_.group_rows(*groups, lookups.shards, lookups.lists, Stream::compute); });
   }
 
   // Each rank sends to the one `distance` after it in its ring of `ring` consecutive ranks.
@@ -121,32 +122,44 @@ class Bench {
   }
 
  private:
+  // Bags of random rows, from tables that have `table_rows` between them.
   struct Lookups {
     Lookups(Bench& bench, int64_t table_rows)
-        : offsets(bench.backend_, "calibration", kBags * bench.scale_ + 1),
-          rows(bench.backend_, "calibration", kBags * bench.scale_ * kLength * kRuns),
-          vectors(bench.backend_, "calibration", kBags * bench.scale_ * kDim),
-          shard{
-              .weights = bench.memory_.data(), .region = {.rows = table_rows, .columns = kDim}, .dim = kDim},
-          list{.ids = static_cast<uint32_t>(rows.capacity() / kRuns),
-               .offsets = offsets.data(),
-               .rows = rows.data(),
-               .vectors = {vectors.data(), kBags * bench.scale_, kDim, kDim}} {
+        : bags(kBags * bench.scale_ / bench.tables_),
+          offsets(bench.backend_, "calibration", bags + 1),
+          rows(bench.backend_, "calibration", bench.tables_ * bags * kLength * kRuns),
+          vectors(bench.backend_, "calibration", bench.tables_ * bags * kDim) {
+      const Region region{.rows = std::max<int64_t>(table_rows / bench.tables_, 1), .columns = kDim};
+      for (uint32_t i = 0; i < bench.tables_; ++i) {
+        shards.push_back(
+            {.weights = bench.memory_.data() + i * region.rows * kDim, .region = region, .dim = kDim});
+        lists.push_back({.shard = i,
+                         .ids = static_cast<uint32_t>(bags * kLength),
+                         .offsets = offsets.data(),
+                         .vectors = {vectors.data() + i * bags * kDim, bags, kDim, kDim}});
+      }
       std::vector<uint32_t> words(rows.capacity());
-      for (size_t i = 0; i < words.size(); ++i) words[i] = splitmix64(i) % table_rows;
+      for (size_t i = 0; i < words.size(); ++i) words[i] = splitmix64(i) % region.rows;
       bench.backend_.upload(rows.data(), words.data(), words.size() * sizeof(Row));
       for (size_t i = 0; i < offsets.capacity(); ++i) words[i] = i * kLength;
       bench.backend_.upload(offsets.data(), words.data(), offsets.capacity() * sizeof(uint32_t));
+      draw();
     }
 
+    int64_t ids() const { return std::ssize(lists) * bags * kLength; }
+
     // Other ids for each run, as each step has.
-    void draw() { list.rows = rows.data() + draws++ % kRuns * list.ids; }
+    void draw() {
+      const Row* next = rows.data() + draws++ % kRuns * ids();
+      for (BagList& list : lists) list.rows = std::exchange(next, next + list.ids);
+    }
 
     static constexpr int64_t kBags = 8192, kLength = 32;
+    int64_t bags;  // of each table
     Buffer<uint32_t> offsets, rows;
     Buffer<float> vectors;
-    TableShard shard;
-    BagList list;
+    std::vector<TableShard> shards;
+    std::vector<BagList> lists;
     int64_t draws = 0;
   };
 
@@ -178,9 +191,28 @@ class Bench {
   DeviceWorld devices_;
   Backend& backend_;
   int64_t scale_;  // a GPU needs more work to be busy
+  // One for each thread, as a model has many. Threads that sort one table together can be far slower.
+  int64_t tables_;
   int64_t floats_;
   Buffer<float> memory_;
 };
+
+struct Figure {
+  double& value;
+  std::function<double()> measure;
+};
+
+// The figures take turns, so that a busy moment of the machine spoils one round of each, not all of one.
+void measure_medians(std::span<const Figure> figures) {
+  std::vector<std::array<double, kRounds>> results(figures.size());
+  for (int64_t round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < figures.size(); ++i) results[i][round] = figures[i].measure();
+  }
+  for (size_t i = 0; i < figures.size(); ++i) {
+    std::ranges::sort(results[i]);
+    figures[i].value = results[i][kRounds / 2];
+  }
+}
 
 }  // namespace
 
@@ -191,15 +223,18 @@ Profile calibrate(const DeviceWorld& devices, const Cluster& cluster) {
                                devices.backend.description());
   if (cluster.device == Device::cuda) profile.memory = cluster.memory;
   Bench bench(devices, cluster);
-  profile.fp32_flops = bench.matrix_flops(Precision::fp32);
-  profile.tf32_flops = bench.matrix_flops(Precision::tf32);
-  profile.bf16_flops = bench.matrix_flops(Precision::bf16);
-  profile.cache_bandwidth = bench.lookup_bandwidth(static_cast<int64_t>(profile.cache_bytes / 8));
-  profile.gather_bandwidth = bench.lookup_bandwidth(cluster.memory);
-  profile.update_bandwidth = bench.update_bandwidth();
-  profile.sort_rate = bench.sort_rate();
-  profile.stream_bandwidth = bench.stream_bandwidth();
-  profile.launch_seconds = bench.launch_seconds();
+  const auto cached_bytes = static_cast<int64_t>(profile.cache_bytes / 8);
+  measure_medians(std::vector<Figure>{
+      {profile.fp32_flops, [&] { return bench.matrix_flops(Precision::fp32); }},
+      {profile.tf32_flops, [&] { return bench.matrix_flops(Precision::tf32); }},
+      {profile.bf16_flops, [&] { return bench.matrix_flops(Precision::bf16); }},
+      {profile.cache_bandwidth, [&] { return bench.lookup_bandwidth(cached_bytes); }},
+      {profile.gather_bandwidth, [&] { return bench.lookup_bandwidth(cluster.memory); }},
+      {profile.update_bandwidth, [&] { return bench.update_bandwidth(); }},
+      {profile.sort_rate, [&] { return bench.sort_rate(); }},
+      {profile.stream_bandwidth, [&] { return bench.stream_bandwidth(); }},
+      {profile.launch_seconds, [&] { return bench.launch_seconds(); }},
+  });
   if (cluster.ranks_per_node > 1) profile.node = bench.link_speed(cluster.ranks_per_node, 1);
   if (cluster.ranks > cluster.ranks_per_node) {
     profile.network = bench.link_speed(cluster.ranks, cluster.ranks_per_node);
