@@ -1,7 +1,9 @@
 #include "lib/plan/table_cost.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "lib/data/power_law.h"
 #include "lib/plan/shards.h"
@@ -105,24 +107,29 @@ double TableCost::slots(const Region& region, const Traffic& traffic) const {
 
 // The bandwidths are those of rows of 256 bytes. A CPU finds a shorter row's page no sooner, so it saves only
 // half of the difference.
-double TableCost::bytes_charged(double row_bytes) const {
+double TableCost::bytes_charged(double line_bytes) const {
   constexpr double kUsualRow = 256;
-  const double bytes = in_cache_lines(row_bytes);
-  return job_.on_gpu() || bytes == 0 ? bytes : std::max(bytes, (bytes + kUsualRow) / 2);
+  return job_.on_gpu() || line_bytes == 0 ? line_bytes : std::max(line_bytes, (line_bytes + kUsualRow) / 2);
 }
 
 // To fetch rows from all over the memory.
 double TableCost::row_seconds(double rows, double bytes) const {
-  return rows * bytes_charged(bytes) / job_.speed.gather_bandwidth;
+  return rows * bytes_charged(in_cache_lines(bytes)) / job_.speed.gather_bandwidth;
 }
 
-// To step some of an array's rows. They come in ascending order, so short ones share cache lines.
-double TableCost::update_seconds(double rows, double all_rows, double all_bytes) const {
-  const double lines = all_bytes / kCacheLine;
-  const bool shares_lines = lines > 0 && lines < all_rows;
-  const double bytes =
-      shares_lines ? -all_bytes * std::expm1(-rows / lines) : rows * bytes_charged(all_bytes / all_rows);
-  return bytes / job_.speed.update_bandwidth;
+// To step some of a shard's rows. They come in ascending order, so short ones share cache lines. A row's
+// weights and state are fetched at the same time, and so count as one longer row.
+double TableCost::update_seconds(double rows, double all_rows, std::span<const double> array_bytes) const {
+  double shared_bytes = 0, row_bytes = 0;
+  for (const double bytes : array_bytes) {
+    const double lines = bytes / kCacheLine;
+    if (lines > 0 && lines < all_rows) {
+      shared_bytes -= bytes * std::expm1(-rows / lines);
+    } else {
+      row_bytes += in_cache_lines(bytes / all_rows);
+    }
+  }
+  return (shared_bytes + rows * bytes_charged(row_bytes)) / job_.speed.update_bandwidth;
 }
 
 // A row comes from memory once. After that the cache serves the most frequent rows, as many as it holds.
@@ -161,12 +168,10 @@ void TableCost::add_update(const TablePlan& plan, const Region& region, const Tr
 
   const Config& config = job_.config;
   const double stream = job_.speed.stream_bandwidth;
-  const double stored = sizes.weight_bytes + (sizes.m_floats + sizes.v_floats) * kWord;
+  const std::array array_bytes{1.0 * sizes.weight_bytes, sizes.m_floats * kWord, sizes.v_floats * kWord};
+  const double stored = std::reduce(array_bytes.begin(), array_bytes.end());
   double& seconds = cost[TimeItem::update];
-  for (const double bytes : {1.0 * sizes.weight_bytes, sizes.m_floats * kWord, sizes.v_floats * kWord}) {
-    seconds += rule_.all_rows ? 0 : update_seconds(rows, region.rows, bytes);
-  }
-  if (rule_.all_rows) seconds += 2 * stored / stream;
+  seconds += rule_.all_rows ? 2 * stored / stream : update_seconds(rows, region.rows, array_bytes);
   if (plan.table_shaped_gradient) {
     const double bytes = row_gradient_floats(region.rows, region.columns) * kWord;
     cost[MemoryItem::table_gradients] += bytes;

@@ -53,9 +53,9 @@ class TableCost {
   void add_replica(const TablePlan& plan, Cost& cost) const;
   void add_requests(const TablePlan& plan, Cost& cost) const;
   void add_replies(const TablePlan& plan, const Region& region, const Traffic& traffic, Cost& cost) const;
-  double bytes_charged(double row_bytes) const;
+  double bytes_charged(double line_bytes) const;
   double row_seconds(double rows, double bytes) const;
-  double update_seconds(double rows, double all_rows, double all_bytes) const;
+  double update_seconds(double rows, double all_rows, std::span<const double> array_bytes) const;
   double slots(const Region& region, const Traffic& traffic) const;
 
   const Job& job_;
