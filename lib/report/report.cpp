@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "lib/base/files.h"
 #include "lib/base/output_path.h"
@@ -109,7 +110,7 @@ std::string overview(Runs runs) {
   for (const std::string& title : metrics) rows[0].push_back(escaped(title));
   for (size_t index = 0; index < runs.size(); ++index) {
     const RunRecord& run = runs[index];
-    rows.push_back({run_label(runs, index), short_number(run.steps), short_number(run.samples),
+    rows.push_back({run_label(runs, index), format_count(std::llround(run.steps)), short_number(run.samples),
                     format_duration(run.seconds),
                     run.seconds > 0 ? short_number(run.samples / run.seconds) : "–"});
     for (const std::string& title : metrics) {

@@ -95,6 +95,7 @@ def test_the_report_of_a_long_run_that_is_still_going_stays_small(embtrain):
     assert Path("report.html").stat().st_size < 20000
     assert not re.search(r"\b(nan|inf)\b", Path("report.html").read_text())
     assert list(Page("report.html").charts) == ["loss"]
+    assert "20,000" in Page("report.html").texts
 
 
 def test_the_report_refuses_what_is_not_a_run(embtrain):
