@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "kernels/buffer.h"
@@ -15,7 +16,8 @@ namespace embtrain {
 namespace {
 
 constexpr int64_t kRounds = 5;
-constexpr int64_t kRuns = 5;  // in a round
+constexpr double kEnoughSeconds = 10;  // after which a slow machine starts no further round
+constexpr int64_t kRuns = 5;           // in a round
 constexpr int64_t kDim = 64;
 constexpr int64_t kRowBytes = kDim * sizeof(float);
 
@@ -32,6 +34,9 @@ class Bench {
         memory_(backend_, "calibration", floats_) {
     backend_.fill(memory_.data(), std::bit_cast<uint32_t>(0.01f), floats_);
   }
+
+  // The same on all ranks, so that they stop together.
+  double seconds_measured() const { return 1e-9 * static_cast<double>(nanoseconds_measured_); }
 
   // A layer of a usual size, forward and backward.
   double matrix_flops(Precision precision) {
@@ -184,6 +189,7 @@ class Bench {
     }
     devices_.world.all_reduce(nanoseconds.data(), nanoseconds.size(), Reduction::max_i64,
                               "the other ranks' timings");
+    nanoseconds_measured_ += std::reduce(nanoseconds.begin(), nanoseconds.end());
     std::ranges::sort(nanoseconds);
     return 1e-9 * static_cast<double>(nanoseconds[nanoseconds.size() / 2]);
   }
@@ -195,6 +201,7 @@ class Bench {
   int64_t tables_;
   int64_t floats_;
   Buffer<float> memory_;
+  int64_t nanoseconds_measured_ = 0;
 };
 
 struct Figure {
@@ -203,14 +210,14 @@ struct Figure {
 };
 
 // The figures take turns, so that a busy moment of the machine spoils one round of each, not all of one.
-void measure_medians(std::span<const Figure> figures) {
-  std::vector<std::array<double, kRounds>> results(figures.size());
-  for (int64_t round = 0; round < kRounds; ++round) {
-    for (size_t i = 0; i < figures.size(); ++i) results[i][round] = figures[i].measure();
+void measure_medians(const Bench& bench, std::span<const Figure> figures) {
+  std::vector<std::vector<double>> results(figures.size());
+  for (int64_t round = 0; round < kRounds && bench.seconds_measured() < kEnoughSeconds; ++round) {
+    for (size_t i = 0; i < figures.size(); ++i) results[i].push_back(figures[i].measure());
   }
   for (size_t i = 0; i < figures.size(); ++i) {
     std::ranges::sort(results[i]);
-    figures[i].value = results[i][kRounds / 2];
+    figures[i].value = results[i][results[i].size() / 2];
   }
 }
 
@@ -224,7 +231,7 @@ Profile calibrate(const DeviceWorld& devices, const Cluster& cluster) {
   if (cluster.device == Device::cuda) profile.memory = cluster.memory;
   Bench bench(devices, cluster);
   const auto cached_bytes = static_cast<int64_t>(profile.cache_bytes / 8);
-  measure_medians(std::vector<Figure>{
+  const std::vector<Figure> figures{
       {profile.fp32_flops, [&] { return bench.matrix_flops(Precision::fp32); }},
       {profile.tf32_flops, [&] { return bench.matrix_flops(Precision::tf32); }},
       {profile.bf16_flops, [&] { return bench.matrix_flops(Precision::bf16); }},
@@ -234,7 +241,8 @@ Profile calibrate(const DeviceWorld& devices, const Cluster& cluster) {
       {profile.sort_rate, [&] { return bench.sort_rate(); }},
       {profile.stream_bandwidth, [&] { return bench.stream_bandwidth(); }},
       {profile.launch_seconds, [&] { return bench.launch_seconds(); }},
-  });
+  };
+  measure_medians(bench, figures);
   if (cluster.ranks_per_node > 1) profile.node = bench.link_speed(cluster.ranks_per_node, 1);
   if (cluster.ranks > cluster.ranks_per_node) {
     profile.network = bench.link_speed(cluster.ranks, cluster.ranks_per_node);
