@@ -87,6 +87,7 @@ class Bench {
     const std::unique_ptr<RowGroups> groups = backend_.make_row_groups();
     const Buffer<StepControl> control = sound_control();
     std::vector<ShardUpdate> updates;
+    updates.reserve(lookups.shards.size());
     for (const TableShard& shard : lookups.shards) updates.push_back({.shard = shard, .fused = true});
     const auto group = [&] {
       lookups.draw();
