@@ -60,7 +60,9 @@ class Hosts:
         run_command(["ip", "-n", self.spaces[1], "link", "set", "wire", state])
 
     def command(self, *args):
-        launch = f"exec mpirun --mca plm_rsh_agent {self.enter} -H {NETWORK}.1:2,{NETWORK}.2:2 -n 4"
+        # Without the mapping, Open MPI 5 would oversubscribe the first host.
+        places = f"-H {NETWORK}.1:2,{NETWORK}.2:2 --map-by ppr:2:node"
+        launch = f"exec mpirun --mca plm_rsh_agent {self.enter} {places} -n 4"
         return [self.enter, f"{NETWORK}.1", launch, *args]
 
     def processes(self):
