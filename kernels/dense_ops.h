@@ -12,8 +12,8 @@
 // have no rows. Under bf16 both factors of a matrix product are rounded to nearest; sums stay fp32. What an
 // operation gives a sample depends on no other sample, nor on their number.
 //
-// On a GPU these take matrices of bf16, but for parameters' gradients: linear maps under bf16, dropout, dot,
-// fm, activate, normalize, copy_sequences, add_position and check_finite.
+// On a GPU any matrix may be bf16, but for parameters' gradients, the factors of products under another
+// precision, and those that are marked fp32.
 namespace embtrain {
 
 // Which rows of a matrix of sequences belong to which sample. Without offsets each sample has one row.
@@ -142,7 +142,7 @@ struct Normalize {
   Activation function = Activation::none;
   Matrix x, y, dx;
   bool add_to_dx = false;
-  Matrix terms;          // [samples, 2 * width]
+  Matrix terms;          // [samples, 2 * width], fp32
   bool is_bare = false;  // a layer norm without a weight, a bias or f, and with kBareNormEps
 
   EMBTRAIN_SHARED bool is_layer_norm() const { return weight != nullptr || is_bare; }
@@ -169,7 +169,7 @@ struct Combine {
 // its share.
 struct Mixture {
   Matrix experts;  // [samples, count * width]
-  Matrix gates;    // [samples, count]
+  Matrix gates;    // [samples, count], fp32
   Matrix out;      // [samples, width]
   Matrix dexperts;
   bool add_to_dexperts = false;
@@ -221,11 +221,11 @@ struct ScoredAttention {
 
 // The cross-entropy of each sample's logits against its class. A tie for the highest goes to the first.
 struct CrossEntropy {
-  Matrix logits;                   // [samples, classes]
+  Matrix logits;                   // [samples, classes], fp32
   const float* labels = nullptr;   // [samples]: whole numbers below the classes
   float* losses = nullptr;         // [samples]
   float* hits = nullptr;           // [samples], or null: 1 if the class has the highest logit, else 0
-  Matrix dlogits;                  // or null. It gains scale * weight * the loss's gradient
+  Matrix dlogits;                  // fp32, or null. It gains scale * weight * the loss's gradient
   const float* weights = nullptr;  // null means 1. A sample of weight 0 adds nothing
   float scale = 1;
 };

@@ -14,11 +14,11 @@ struct AlignEnds {
   Matrix to, from;
   Segments to_samples, from_samples;
 
-  // Or null.
-  EMBTRAIN_SHARED const float* source_of(int64_t row) const {
+  // The row of `from`, or -1.
+  EMBTRAIN_SHARED int64_t source_of(int64_t row) const {
     const int64_t sample = to_samples.sample_of(row);
     const int64_t source = from_samples.offsets[sample + 1] - (to_samples.offsets[sample + 1] - row);
-    return source >= from_samples.offsets[sample] ? from.row(source) : nullptr;
+    return source >= from_samples.offsets[sample] ? source : -1;
   }
 };
 
@@ -63,7 +63,7 @@ struct SampledSoftmax {
   const uint64_t* targets = nullptr;
   const float* corrections = nullptr;
   Matrix queries, candidates;  // [targets, width]: each target's own
-  Matrix states;               // a RunningSoftmax in each row
+  Matrix states;               // fp32: a RunningSoftmax in each row
   float* losses = nullptr;
   Matrix dqueries, dcandidates;
 
@@ -81,7 +81,7 @@ struct SampledSoftmax {
 // Merges a tile of candidates into each query's list of the best. Of equal scores the lower id comes first,
 // so the order in which candidates are met does not matter. A NaN is never listed.
 struct KeepBest {
-  Matrix scores;                  // [queries, candidates]
+  Matrix scores;                  // [queries, candidates], fp32
   const uint64_t* ids = nullptr;  // [candidates]
   // Ids that a query does not list: an ascending range of `excluded`, by its begin and its end.
   const uint32_t* excluded_ranges = nullptr;  // [queries, 2]

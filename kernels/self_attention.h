@@ -9,7 +9,7 @@ namespace embtrain {
 
 // In each head, out_i = the sum over a sample's positions j of share_ij v_j. The shares come from
 // s_ij = <q_i, k_j> in tiles, and backward computes them again, so nothing grows with the square of a length.
-// It is fp32 under any precision.
+// Its products are fp32 under any precision.
 struct SelfAttention {
   enum class Kind : uint8_t {
     softmax,  // of scale * s_ij over j
@@ -21,13 +21,16 @@ struct SelfAttention {
   int64_t heads = 1;
   float scale = 1;
   Matrix q, k, v, out;  // [ids, heads * the width of a head]
-  Matrix log_sums;      // [ids, heads]: of the softmax's powers, which forward keeps for backward
+  Matrix log_sums;      // [ids, heads], fp32: of the softmax's powers, which forward keeps for backward
   const float* position = nullptr;
   Dropout dropout;  // of a softmax's shares; without matrices
 
   // Backward. None shares memory with the above.
   Matrix dout, dq, dk, dv;
-  Matrix dposition;  // [ids, heads]: a sample's part for position[d] is in its d-th row from the end
+  Matrix dposition;  // [ids, heads], fp32: a sample's part for position[d] is in its d-th row from the end
+
+  // For results of bf16: where `out`, or dq, dk and dv side by side, stay in fp32 from tile to tile.
+  Matrix running_sums;
 };
 
 // One head of one sample.
@@ -51,8 +54,8 @@ struct AttentionHead {
 
   // Its columns of up to `most` positions.
   EMBTRAIN_SHARED Matrix tile(const Matrix& matrix, int64_t position, int64_t most) const {
-    return {matrix.row(first + position) + head * width, most < length - position ? most : length - position,
-            width, matrix.stride};
+    return matrix.row_range(first + position, most < length - position ? most : length - position)
+        .slice(head * width, width);
   }
   EMBTRAIN_SHARED float& at(const Matrix& by_head, int64_t position) const {
     return by_head.row(first + position)[head];

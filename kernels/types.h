@@ -30,8 +30,8 @@ EMBTRAIN_SHARED constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + 
 EMBTRAIN_SHARED constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
 // A row-major view of a back end's memory. Only the alignment of a float is promised, and elements between
-// `columns` and `stride` are someone else's. Only a GPU has matrices of bf16, and only some operations take
-// them; they compute in fp32 and round what they store to nearest.
+// `columns` and `stride` are someone else's. Only a GPU has matrices of bf16; its operations compute
+// in fp32 and round what they store to nearest.
 struct Matrix {
   float* data = nullptr;
   int64_t rows = 0;

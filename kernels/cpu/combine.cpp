@@ -22,7 +22,7 @@ HWY_INLINE void multiply(float* to, const float* by, int64_t count) {
 void combine_row(const Combine& task, int64_t row, float* /*scratch*/) {
   const int64_t width = task.out.columns;
   float* out = task.out.row(row);
-  std::fill_n(out, width, SingleColumns(task, row).combined());
+  std::fill_n(out, width, SingleColumns(task, task.x.row(row)).combined());
   for (int64_t part = 0; part < task.wide; ++part) {
     const float* x = task.x.row(row) + part * width;
     task.kind == Combine::Kind::add ? add_scaled(out, 1, x, width) : multiply(out, x, width);
@@ -42,7 +42,7 @@ HWY_INLINE const float* through_others(const Combine& task, int64_t row, int64_t
 
 void combine_row_backward(const Combine& task, int64_t row, float* scratch) {
   const int64_t width = task.out.columns;
-  const SingleColumns singles(task, row);
+  const SingleColumns singles(task, task.x.row(row));
   const float factor = task.kind == Combine::Kind::multiply ? singles.combined() : 1;
   float* dx = task.dx.row(row);
   for (int64_t part = 0; part < task.wide; ++part, dx += width)

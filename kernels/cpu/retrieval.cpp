@@ -130,9 +130,9 @@ HWY_EXPORT(keep_best_of_row);
 namespace {
 
 void align_row(const AlignEnds& task, int64_t row, float* /*scratch*/) {
-  const float* source = task.source_of(row);
-  source != nullptr ? std::copy_n(source, task.to.columns, task.to.row(row))
-                    : std::fill_n(task.to.row(row), task.to.columns, 0.0f);
+  const int64_t source = task.source_of(row);
+  source >= 0 ? std::copy_n(task.from.row(source), task.to.columns, task.to.row(row))
+              : std::fill_n(task.to.row(row), task.to.columns, 0.0f);
 }
 
 }  // namespace

@@ -6,9 +6,20 @@
 namespace embtrain::cuda {
 namespace {
 
+// A row of either type, from a column on.
+struct RowValues {
+  __device__ __forceinline__ float operator[](int64_t i) const {
+    return load_element(matrix, row, first + i);
+  }
+  __device__ __forceinline__ RowValues operator+(int64_t i) const { return {matrix, row, first + i}; }
+
+  Matrix matrix;
+  int64_t row, first = 0;
+};
+
 struct Combination {
   __device__ __forceinline__ void operator()(const Place& at) const {
-    const float singles = SingleColumns(task, at.row).combined();
+    const float singles = SingleColumns(task, RowValues{task.x, at.row}).combined();
     Quad quad{singles, singles, singles, singles};
     for (int64_t part = 0; part < task.wide; ++part) {
       const Quad x = at.in_part(part, task.out.columns).load(task.x);
@@ -22,7 +33,7 @@ struct Combination {
 
 struct CombinationGradients {
   __device__ __forceinline__ void operator()(const TeamRow& row) const {
-    const SingleColumns singles(task, row.row);
+    const SingleColumns singles(task, RowValues{task.x, row.row});
     const float factor = task.kind == Combine::Kind::multiply ? singles.combined() : 1;
     row.for_each([&](const Place& at) {
       for (int64_t part = 0; part < task.wide; ++part)
@@ -30,9 +41,10 @@ struct CombinationGradients {
     });
     if (singles.count == 0) return;
     const float dcombined = row.sum([&](const Place& at) { return sum_of(through_others(at, -1)); });
-    float* const dx = task.dx.row(row.row) + singles.first;
-    for (int64_t i = row.team.lane; i < singles.count; i += row.team.lanes)
-      dx[i] = (task.add_to_dx ? dx[i] : 0) + dcombined * singles.slope(i);
+    for (int64_t i = row.team.lane; i < singles.count; i += row.team.lanes) {
+      const float earlier = task.add_to_dx ? load_element(task.dx, row.row, singles.first + i) : 0;
+      store_element(task.dx, row.row, singles.first + i, earlier + dcombined * singles.slope(i));
+    }
   }
 
   // `dout` times the wide factors but one.

@@ -8,7 +8,7 @@ namespace {
 struct AddRows {
   __device__ __forceinline__ void operator()(const Place& at) const {
     const int64_t from_end = task.samples.offsets[task.samples.sample_of(at.row) + 1] - 1 - at.row;
-    at.store(task.y, at.load(task.x) + Place{from_end, at.column, at.left}.load(task.weight));
+    at.store(task.y, at.load(task.x) + at.in_row(from_end).load(task.weight));
   }
 
   AddPosition task;
@@ -22,7 +22,7 @@ struct SumBlock {
     float sum = 0;
     for (int64_t sample = begin; sample < smaller(begin + block_size, samples.count); ++sample) {
       const int64_t row = int64_t{samples.offsets[sample + 1]} - 1 - from_end;
-      if (row >= samples.offsets[sample] && column < dy.columns) sum += dy.row(row)[column];
+      if (row >= samples.offsets[sample] && column < dy.columns) sum += load_element(dy, row, column);
     }
     sums[index] = sum;
   }

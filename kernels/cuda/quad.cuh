@@ -169,6 +169,7 @@ struct Place {
   __device__ __forceinline__ void put(const Matrix& matrix, const Quad& quad, bool add) const {
     store(matrix, add ? load(matrix) + quad : quad);
   }
+  __device__ __forceinline__ Place in_row(int64_t other) const { return {other, column, left}; }
   // The same place in a later one of the parts that lie side by side.
   __device__ __forceinline__ Place in_part(int64_t part, int64_t width) const {
     return {row, part * width + column, left};

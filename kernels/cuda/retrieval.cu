@@ -9,8 +9,8 @@ using Part = SampledSoftmax::Part;
 
 struct AlignRows {
   __device__ __forceinline__ void operator()(const Place& at) const {
-    const float* const source = task.source_of(at.row);
-    at.store(task.to, source != nullptr ? load_quad(source + at.column, at.left) : Quad{});
+    const int64_t source = task.source_of(at.row);
+    at.store(task.to, source >= 0 ? at.in_row(source).load(task.from) : Quad{});
   }
 
   AlignEnds task;

@@ -1,7 +1,7 @@
 // A block takes one head of one sample, so every sum has one owner. Its products pass through shared memory
 // in square tiles, whatever the length and the head's width.
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/threads.cuh"
+#include "kernels/cuda/quad.cuh"
 #include "kernels/self_attention.h"
 
 namespace embtrain::cuda {
@@ -31,7 +31,7 @@ __device__ __forceinline__ int load(Tile& tile, const Matrix& matrix, int64_t fi
   const auto columns = static_cast<int>(smaller<int64_t>(kTile, matrix.columns - first));
   const int column = static_cast<int>(threadIdx.x) % kTile;
   for (int row = static_cast<int>(threadIdx.x) / kTile; row < kTile; row += kBlock / kTile)
-    tile[row][column] = row < matrix.rows && column < columns ? matrix.row(row)[first + column] : 0;
+    tile[row][column] = row < matrix.rows && column < columns ? load_element(matrix, row, first + column) : 0;
   return columns;
 }
 
@@ -52,17 +52,30 @@ __device__ __forceinline__ Own inner_products(Tiles& tiles, const Matrix& a, con
   return sums;
 }
 
-// out = keep * out + weights x, with the transposed weights if asked. An element of `out` is always the same
-// thread's, and it is not read if `keep` is 0.
+// A result that is a sum over tiles. Only the last of them writes the result itself, so it is rounded once.
+struct TileSum {
+  // `part` is the result's place among the task's running sums.
+  __device__ __forceinline__ TileSum(const SelfAttention& task, const AttentionHead& head,
+                                     const Matrix& result, int part, int64_t position, bool is_last)
+      : earlier(head.tile(
+            result.is_bf16 ? task.running_sums.slice(part * result.columns, result.columns) : result,
+            position, kTile)),
+        out(is_last ? head.tile(result, position, kTile) : earlier) {}
+
+  Matrix earlier, out;
+};
+
+// out = keep * earlier + weights x, with the transposed weights if asked. An element of the sum is always the
+// same thread's, and it is not read if `keep` is 0.
 template <bool kTransposed>
-__device__ __forceinline__ void mix(Tiles& tiles, const Tile& weights, const Matrix& x, const Matrix& out,
+__device__ __forceinline__ void mix(Tiles& tiles, const Tile& weights, const Matrix& x, const TileSum& sum,
                                     float keep, float factor = 1) {
   const int row = own_row();
   for (int64_t first = 0; first < x.columns; first += kTile) {
     __syncthreads();
     const int columns = load(tiles.right, x, first);
     __syncthreads();
-    if (row >= out.rows) continue;
+    if (row >= sum.out.rows) continue;
     Own sums{};
     for (int k = 0; k < x.rows; ++k) {
       const float weight = kTransposed ? weights[k][row] : weights[row][k];
@@ -73,8 +86,10 @@ __device__ __forceinline__ void mix(Tiles& tiles, const Tile& weights, const Mat
 #pragma unroll
     for (int e = 0; e < kOwn; ++e) {
       if (own_column(e) >= columns) continue;
-      float* const to = out.row(row) + first + own_column(e);
-      *to = factor * (keep != 0 ? fmaf(keep, *to, sums.values[e]) : sums.values[e]);
+      const int64_t column = first + own_column(e);
+      const float total =
+          keep != 0 ? fmaf(keep, sum.earlier.row(row)[column], sums.values[e]) : sums.values[e];
+      store_element(sum.out, row, column, factor * total);
     }
   }
 }
@@ -120,9 +135,9 @@ __global__ void __launch_bounds__(kBlock) self_attention_kernel(SelfAttention ta
         tiles->shares[own_row()][own_column(e)] = share;
       }
       if (!is_hstu && i < head.length) total = fmaf(total, keep, row.sum(added));
+      const bool is_last = first_key + kTile >= end;
       mix<false>(*tiles, tiles->shares, head.tile(task.v, first_key, kTile),
-                 head.tile(task.out, first_query, kTile), keep,
-                 !is_hstu && first_key + kTile >= end ? 1 / total : 1);
+                 {task, head, task.out, 0, first_query, is_last}, keep, !is_hstu && is_last ? 1 / total : 1);
     }
     if (!is_hstu && i < head.length && row.lane == 0) head.at(task.log_sums, i) = peak + logf(total);
   }
@@ -146,18 +161,17 @@ __global__ void __launch_bounds__(kBlock) self_attention_backward_kernel(SelfAtt
   const bool is_hstu = task.kind == SelfAttention::Kind::hstu;
   for (int64_t i = threadIdx.x; i < head.length && is_hstu; i += kBlock) head.at(task.dposition, i) = 0;
   for (int64_t first_query = 0; first_query < head.length; first_query += kTile) {
-    const int64_t i = first_query + own_row();
+    const int64_t i = first_query + own_row(), end = head.is_causal ? first_query + 1 : head.length;
     const Matrix q = head.tile(task.q, first_query, kTile), dout = head.tile(task.dout, first_query, kTile);
     float log_sum = 0, mean = 0;
     if (!is_hstu && i < head.length) {
-      const float* const out = head.tile(task.out, i, 1).data;
+      const Matrix out = head.tile(task.out, i, 1);
       for (int64_t column = row.lane; column < head.width; column += kRowLanes)
-        mean = fmaf(dout.row(own_row())[column], out[column], mean);
+        mean = fmaf(load_element(dout, own_row(), column), load_element(out, 0, column), mean);
       mean = row.sum(mean);
       log_sum = head.at(task.log_sums, i);
     }
-    for (int64_t first_key = 0; first_key < (head.is_causal ? first_query + 1 : head.length);
-         first_key += kTile) {
+    for (int64_t first_key = 0; first_key < end; first_key += kTile) {
       const Matrix k = head.tile(task.k, first_key, kTile);
       const Own scores = inner_products(*tiles, q, k);
       const Own dshares = inner_products(*tiles, dout, head.tile(task.v, first_key, kTile));
@@ -174,9 +188,12 @@ __global__ void __launch_bounds__(kBlock) self_attention_backward_kernel(SelfAtt
         tiles->dscores[own_row()][own_column(e)] = share.dscore;
       }
       const float was_met = first_query > (head.is_causal ? first_key : 0) ? 1 : 0;
-      mix<true>(*tiles, tiles->shares, dout, head.tile(task.dv, first_key, kTile), was_met);
-      mix<true>(*tiles, tiles->dscores, q, head.tile(task.dk, first_key, kTile), was_met);
-      mix<false>(*tiles, tiles->dscores, k, head.tile(task.dq, first_query, kTile), first_key > 0 ? 1 : 0);
+      const bool are_last_queries = first_query + kTile >= head.length,
+                 are_last_keys = first_key + kTile >= end;
+      mix<true>(*tiles, tiles->shares, dout, {task, head, task.dv, 2, first_key, are_last_queries}, was_met);
+      mix<true>(*tiles, tiles->dscores, q, {task, head, task.dk, 1, first_key, are_last_queries}, was_met);
+      mix<false>(*tiles, tiles->dscores, k, {task, head, task.dq, 0, first_query, are_last_keys},
+                 first_key > 0 ? 1 : 0);
       if (is_hstu) add_diagonals(task, head, tiles->dscores, first_query - first_key);
     }
   }

@@ -17,7 +17,7 @@ __device__ __forceinline__ void pad(const SequenceCopy& task, const Place& at) {
   const int64_t dim = task.sequence.columns, length = task.rows.columns / dim;
   const int64_t sample = at.row / length, position = at.row % length;
   const Place in_row{sample, position * dim + at.column, at.left};
-  const Place in_sequence{task.offsets[sample] + position, at.column, at.left};
+  const Place in_sequence = at.in_row(task.offsets[sample] + position);
   const bool present = in_sequence.row < task.offsets[sample + 1];
   if (task.kind == Kind::pad) {
     in_row.store(task.rows, present ? in_sequence.load(task.sequence) : Quad{});
@@ -30,8 +30,7 @@ __device__ __forceinline__ void repeat(const SequenceCopy& task, const Place& at
   const int64_t begin = task.offsets[at.row], end = task.offsets[at.row + 1];
   const Quad quad = scaled(task.kind == Kind::spread ? 1.0f / (end - begin) : 1, at.load(task.rows));
   for (int64_t id = begin; id < end; ++id) {
-    Place{id, at.column, at.left}.store(task.sequence,
-                                        task.kind == Kind::to_last && id + 1 < end ? Quad{} : quad);
+    at.in_row(id).store(task.sequence, task.kind == Kind::to_last && id + 1 < end ? Quad{} : quad);
   }
 }
 
@@ -39,7 +38,7 @@ __device__ __forceinline__ void add_up(const SequenceCopy& task, const Place& at
   const int64_t begin = task.offsets[at.row], end = task.offsets[at.row + 1];
   Quad sum{};
   for (int64_t id = task.kind == Kind::last && begin < end ? end - 1 : begin; id < end; ++id)
-    sum = sum + Place{id, at.column, at.left}.load(task.sequence);
+    sum = sum + at.in_row(id).load(task.sequence);
   at.store(task.rows, scaled(task.kind == Kind::mean && begin < end ? 1.0f / (end - begin) : 1, sum));
 }
 
@@ -55,28 +54,28 @@ __global__ void __launch_bounds__(kBlock) sequence_copy_kernel(Tasks<SequenceCop
   pools ? add_up(task, at) : repeat(task, at);
 }
 
-__device__ __forceinline__ float dot(const float* a, const float* b, int64_t dim) {
-  float sum = 0;
-  for (int64_t i = 0; i < dim; i += 4)
-    sum = add_products(sum, load_quad(a + i, dim - i), load_quad(b + i, dim - i));
-  return sum;
-}
-
 // A warp's view of one sample. Its lanes take ids for the scores, and columns for the sums over ids.
-struct History {
-  __device__ __forceinline__ History(const Attention& of, int64_t sample)
-      : sequence(of.sequence),
-        shares(of.shares),
-        output(of.out.row(sample)),
-        query(of.query.row(sample)),
-        dim(of.sequence.columns),
-        begin(of.offsets[sample]),
-        end(of.offsets[sample + 1]),
+struct History : Attention {
+  __device__ __forceinline__ History(const Attention& task, int64_t sample)
+      : Attention(task),
+        row(sample),
+        dim(sequence.columns),
+        begin(offsets[sample]),
+        end(offsets[sample + 1]),
         scale(1 / sqrtf(static_cast<float>(dim))) {}
 
-  Matrix sequence;
-  float *shares, *output, *query;
-  int64_t dim;
+  // Of the sample's row of `by_sample` with one of its vectors.
+  __device__ __forceinline__ float dot(const Matrix& by_sample, uint32_t id) const {
+    float sum = 0;
+    for (int64_t column = 0; column < dim; column += 4) {
+      const Place at{row, column, dim - column};
+      const Fetched own = at.fetch(by_sample), vector = at.in_row(id).fetch(sequence);
+      sum = add_products(sum, own.values(by_sample), vector.values(sequence));
+    }
+    return sum;
+  }
+
+  int64_t row, dim;
   uint32_t begin, end;
   float scale;
 };
@@ -87,15 +86,15 @@ __device__ __forceinline__ void pool_by_scores(const History& sample, const Team
   for (int64_t column = warp.lane; column < sample.dim; column += kWarp) {
     float sum = 0;
     for (uint32_t id = sample.begin; id < sample.end; ++id) {
-      sum = fmaf(sample.shares[id], sample.sequence.row(id)[column], sum);
+      sum = fmaf(sample.shares[id], load_element(sample.sequence, id, column), sum);
     }
-    sample.output[column] = sum;
+    store_element(sample.out, sample.row, column, sum);
   }
 }
 
 __device__ __forceinline__ void attend(const History& sample, const Team& warp) {
   for (uint32_t id = sample.begin + warp.lane; id < sample.end; id += kWarp) {
-    sample.shares[id] = dot(sample.query, sample.sequence.row(id), sample.dim) * sample.scale;
+    sample.shares[id] = sample.dot(sample.query, id) * sample.scale;
   }
   pool_by_scores(sample, warp);
 }
@@ -105,7 +104,7 @@ __device__ __forceinline__ void pool_by_scores_backward(const History& sample, c
                                                         float* dscores) {
   float mean = 0;
   for (uint32_t id = sample.begin + warp.lane; id < sample.end; id += kWarp) {
-    dscores[id] = dot(sample.output, sample.sequence.row(id), sample.dim);
+    dscores[id] = sample.dot(sample.out, id);
     mean = fmaf(sample.shares[id], dscores[id], mean);
   }
   mean = warp.sum(mean);
@@ -120,14 +119,14 @@ __device__ __forceinline__ void attend_backward(const History& sample, const Tea
   pool_by_scores_backward(sample, warp, sample.scale, dscores);
   warp.sync();
   for (int64_t column = warp.lane; column < sample.dim; column += kWarp) {
-    const float doutput = sample.output[column], query = sample.query[column];
+    const float doutput = load_element(sample.out, sample.row, column);
+    const float query = load_element(sample.query, sample.row, column);
     float dquery = 0;
     for (uint32_t id = sample.begin; id < sample.end; ++id) {
-      float& element = sample.sequence.row(id)[column];
-      dquery = fmaf(dscores[id], element, dquery);
-      element = fmaf(sample.shares[id], doutput, dscores[id] * query);
+      dquery = fmaf(dscores[id], load_element(sample.sequence, id, column), dquery);
+      store_element(sample.sequence, id, column, fmaf(sample.shares[id], doutput, dscores[id] * query));
     }
-    sample.query[column] = dquery;
+    store_element(sample.query, sample.row, column, dquery);
   }
 }
 
@@ -165,7 +164,7 @@ struct Pairs {
   __device__ __forceinline__ void operator()(const Place& at) const {
     const int64_t sample = count_below<uint32_t>(task.offsets, task.query.rows, at.row + 1) - 1;
     const int64_t dim = task.sequence.columns;
-    const Quad q = Place{sample, at.column, at.left}.load(task.query), x = at.load(task.sequence);
+    const Quad q = at.in_row(sample).load(task.query), x = at.load(task.sequence);
     at.store(pairs, q);
     at.in_part(1, dim).store(pairs, x);
     at.in_part(2, dim).store(pairs, add_scaled(q, -1, x));
@@ -183,7 +182,7 @@ struct PairGradients {
     const Quad q = at.load(task.query), dout = at.load(task.out);
     Quad dq{};
     for (int64_t id = task.offsets[at.row], end = task.offsets[at.row + 1]; id < end; ++id) {
-      const Place own{id, at.column, at.left};
+      const Place own = at.in_row(id);
       const Quad ddifference = own.in_part(2, dim).load(dpairs), dproduct = own.in_part(3, dim).load(dpairs);
       dq = dq + (own.load(dpairs) + ddifference + dproduct * own.load(task.sequence));
       const Quad dx = add_scaled(own.in_part(1, dim).load(dpairs), -1, ddifference) + dproduct * q;

@@ -14,7 +14,8 @@ EMBTRAIN_SHARED float log_sigmoid(float logit) {
 // The logarithms of the chances that all of some independent events happen, and that they do not.
 struct JointChance {
   // They do not if one is the first to fail, which is a sum without cancellation.
-  EMBTRAIN_SHARED JointChance(const float* logits, int64_t count)
+  template <typename Values>
+  EMBTRAIN_SHARED JointChance(const Values& logits, int64_t count)
       : all(log_sigmoid(logits[0])), not_all(log_sigmoid(-logits[0])) {
     for (int64_t i = 1; i < count; ++i) {
       const float fails_here = all + log_sigmoid(-logits[i]);
@@ -26,12 +27,11 @@ struct JointChance {
   float all, not_all;
 };
 
+// Values is a pointer to floats, or what reads like one.
+template <typename Values>
 struct SingleColumns {
-  EMBTRAIN_SHARED SingleColumns(const Combine& of, int64_t row)
-      : kind(of.kind),
-        first(of.wide * of.out.columns),
-        count(of.x.columns - first),
-        x(of.x.row(row) + first) {}
+  EMBTRAIN_SHARED SingleColumns(const Combine& of, Values row)
+      : kind(of.kind), first(of.wide * of.out.columns), count(of.x.columns - first), x(row + first) {}
 
   EMBTRAIN_SHARED float product_without(int64_t skipped) const {
     float product = 1;
@@ -59,7 +59,7 @@ struct SingleColumns {
 
   Combine::Kind kind;
   int64_t first, count;
-  const float* x;
+  Values x;
 };
 
 }  // namespace embtrain

@@ -16,7 +16,7 @@ Matrix contiguous(float* data, int64_t rows, int64_t columns, bool is_bf16) {
 // Without rows or memory.
 Matrix pooled_shape(const Program* reader) {
   if (reader == nullptr) return {};
-  return {nullptr, 0, reader->pooled_width, padded(reader->pooled_width), reader->is_pooled_bf16};
+  return {nullptr, 0, reader->pooled_width, padded(reader->pooled_width), reader->stores_bf16};
 }
 
 // Room for a list's vectors at one end of an all-to-all: `take` is its outgoing() or incoming().
@@ -120,9 +120,8 @@ void OutputDist::place_features(const InputDist& ids) {
   const std::span<const Feature> features = routing_.features();
   pooled_.rows = ids.samples();
   int64_t floats = 0;
-  const auto is_bf16 = [&](int feature) { return reader_ != nullptr && reader_->bf16_sequences[feature]; };
   for (int i = 0; i < std::ssize(features); ++i) {
-    floats += sequence_floats(features[i], ids.ids_of(i), is_bf16(i)) +
+    floats += sequence_floats(features[i], ids.ids_of(i), pooled_.is_bf16) +
               sequence_floats(features[i], ids.repeats_of(i).distinct.rows, to_samples_.holds_bf16());
   }
   float* next = sequence_buffer_.reserve(floats > 0 ? std::max(floats, kFewestSequenceFloats) : 0);
@@ -135,7 +134,7 @@ void OutputDist::place_features(const InputDist& ids) {
   repeats_.clear();
   for (int i = 0; i < std::ssize(features); ++i) {
     const Feature& feature = features[i];
-    destinations_.push_back(feature.is_sequence() ? take(feature, ids.ids_of(i), is_bf16(i))
+    destinations_.push_back(feature.is_sequence() ? take(feature, ids.ids_of(i), pooled_.is_bf16)
                                                   : pooled_.slice(reader_->pooled_columns[i], feature.dim));
     looked_up_.push_back(destinations_.back());
     if (ids.repeats_of(i).distinct.rows == 0) continue;
@@ -209,7 +208,7 @@ void OutputDist::place_sent(int link_index, const IdList& list) {
   arrived_.add(piece);
 }
 
-// A GPU's vectors that the network takes in fp32 still pass through bf16.
+// Vectors that are wanted in fp32 still pass through a GPU's bf16.
 bool OutputDist::is_direct(const Link& link, int source) const {
   return link.owner == source && link.parts == 1 &&
          looked_up_[link.feature].is_bf16 == to_samples_.holds_bf16();

@@ -47,8 +47,12 @@ class Frame {
   void copy(View to, View from, bool add = false);
   // Between a sequence and a row for each sample.
   virtual void copy_sequence(SequenceCopy::Kind kind, View vectors, View rows) = 0;
-  // One of width 1 is contiguous.
+  // Whether views are bf16, unless something else is said of them.
+  virtual bool stores_bf16() const = 0;
+  // One of width 1 is contiguous, and fp32.
   virtual View temporary(Shape shape) = 0;
+  // For what a softmax takes, and for running sums.
+  virtual View fp32_temporary(Shape shape) = 0;
 
   // Forward only.
   virtual View input(Input input) = 0;
@@ -97,7 +101,7 @@ inline void Frame::copy(View to, View from, bool add) {
   const auto body = [add](const Context& context, Matrix a, Matrix b) {
     context.batch.copies.push_back({add ? SequenceCopy::Kind::add : SequenceCopy::Kind::copy, nullptr, b, a});
   };
-  add_batched({.floats = (add ? 3.0 : 2.0) * to.columns, .takes_bf16 = true}, body, to, from);
+  add_batched({.floats = (add ? 3.0 : 2.0) * to.columns}, body, to, from);
 }
 
 }  // namespace embtrain

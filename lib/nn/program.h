@@ -101,7 +101,6 @@ struct Work {
   double floats = 0;        // read from or written to memory
   int64_t dot_vectors = 0;  // that a dot interaction holds at once, which a GPU limits
   double pair_flops = 0;    // for each row of the same sample
-  bool takes_bf16 = false;  // in any of its matrices, on a GPU
   bool reads_step = false;  // so it differs between steps, and cannot be replayed
 };
 
@@ -117,8 +116,8 @@ struct Operation {
 // The layers that need no embeddings are apart, so that they can run while those travel between the ranks.
 enum class Phase : uint8_t { forward_bottom, forward_top, backward_top, backward_bottom };
 
-// What a program is made for. Under bf16 a GPU keeps a buffer in that type if all its operations take it. A
-// GPU also leaves some weight gradients for backward_bottom, to have work while the embeddings' travel.
+// What a program is made for. Under bf16 a GPU keeps its buffers in that type. A GPU also leaves some weight
+// gradients for backward_bottom, to have work while the embeddings' travel.
 struct ProgramTarget {
   bool is_gpu = false;
   Precision precision = Precision::fp32;
@@ -145,8 +144,7 @@ struct Program {
   // The matrix of pooled embeddings, which has room for what layers join them with.
   int64_t pooled_width = 0;
   std::vector<int64_t> pooled_columns;  // by feature: its first, unless it is a sequence
-  bool is_pooled_bf16 = false;
-  std::vector<bool> bf16_sequences;  // by feature
+  bool stores_bf16 = false;             // and so takes all embeddings in that type
 };
 
 }  // namespace embtrain

@@ -82,12 +82,23 @@ class Recorder final : Frame {
   }
 
   View add_buffer(Home home, Shape shape, int64_t stride) {
-    program_.buffers.push_back({home, shape.sequence, shape.width, stride});
+    const bool is_bf16 = stores_bf16() && (home == Home::arena ? stride > 1 : home != Home::dense);
+    program_.buffers.push_back({.home = home,
+                                .sequence = shape.sequence,
+                                .columns = shape.width,
+                                .stride = stride,
+                                .is_bf16 = is_bf16});
     buffers_.emplace_back();
     return {static_cast<int>(buffers_.size()) - 1, 0, shape.width};
   }
 
-  View contiguous(Shape shape) { return add_buffer(Home::arena, shape, shape.width); }
+  View in_fp32(View view) {
+    program_.buffers[view.buffer].is_bf16 = false;
+    return view;
+  }
+
+  // As the losses take the heads' outputs.
+  View contiguous(Shape shape) { return in_fp32(add_buffer(Home::arena, shape, shape.width)); }
 
   // Narrow buffers, such as a wide model's single weights, are not padded.
   View add_pooled(int64_t width) {
@@ -200,7 +211,7 @@ class Recorder final : Frame {
     const auto body = [kind, sequence](const Context& context, Matrix a, Matrix b) {
       context.batch.copies.push_back({kind, context.offsets[sequence], a, b});
     };
-    add_batched({.floats = 1.0 * vectors.columns, .takes_bf16 = true}, body, vectors, rows);
+    add_batched({.floats = 1.0 * vectors.columns}, body, vectors, rows);
   }
 
   // An operation that does nothing keeps the heads' buffers in use while the losses run.
@@ -212,7 +223,7 @@ class Recorder final : Frame {
       View output = views_[value];
       if (buffer_of(output).stride != shape.width || buffer_of(output).home != Home::arena)
         copy(output = contiguous(shape), views_[value]);
-      both.push_back(program_.outputs.emplace_back(output));
+      both.push_back(program_.outputs.emplace_back(in_fp32(output)));
       if (trains_) both.push_back(program_.doutputs.emplace_back(contiguous(shape)));
     }
     record({[](const Context&, const Matrix*) {}, both});
@@ -221,6 +232,9 @@ class Recorder final : Frame {
   View temporary(Shape shape) override {
     return add_buffer(Home::arena, shape, shape.width == 1 ? 1 : padded(shape.width));
   }
+
+  View fp32_temporary(Shape shape) override { return in_fp32(temporary(shape)); }
+  bool stores_bf16() const override { return target_.stores_bf16(); }
 
   View input(Input input) override {
     if (is_backward_) throw std::logic_error("a layer's backward reads an input that it has not saved");
@@ -307,7 +321,7 @@ class Recorder final : Frame {
       const auto gap_end = std::find(gap, end, true);
       const View zeros = sink.view.slice(gap - first, gap_end - gap);
       const auto body = [](const Context& context, Matrix matrix) { context.device.clear_matrix(matrix); };
-      add({.floats = 1.0 * zeros.columns, .takes_bf16 = true}, body, zeros);
+      add({.floats = 1.0 * zeros.columns}, body, zeros);
       gap = std::find(gap_end, end, false);
     }
     std::fill(first, end, true);

@@ -118,7 +118,7 @@ void add_activations(const Job& job, const StepBlocks& step, Cost& cost) {
 void add_network(const Job& job, int64_t micro_batch_size, Cost& cost) {
   const double weights = static_cast<double>(job.graph.parameter_count) * sizeof(float);
   cost[MemoryItem::dense] = weights * (2 + std::ssize(job.config.optimizer.dense.slots()));
-  if (job.on_gpu() && job.config.train.precision == Precision::bf16) cost[MemoryItem::dense] += weights / 2;
+  if (job.program.stores_bf16) cost[MemoryItem::dense] += weights / 2;
   cost[TimeItem::dense] = network_seconds(job, job.micro_batches(micro_batch_size)) +
                           cost[MemoryItem::dense] / job.speed.stream_bandwidth;
   add_activations(job, job.blocks(micro_batch_size), cost);
@@ -141,21 +141,20 @@ void add_negatives(const Job& job, Cost& cost) {
 
 void add_vectors(const Job& job, int64_t micro_batch_size, Cost& cost) {
   const auto micro_batches = static_cast<double>(job.micro_batches(micro_batch_size));
-  const bool stores_bf16 = job.on_gpu() && job.config.train.precision == Precision::bf16;
+  const bool is_bf16 = job.program.stores_bf16;
   double sequences = 0, input_words = padded(job.graph.dense_width) + std::ssize(job.config.model.losses);
   for (size_t i = 0; i < job.graph.features.size(); ++i) {
     const Feature& feature = job.graph.features[i];
-    const auto floats = [&](double ids, bool is_bf16) {
+    const auto floats = [&](double ids) {
       return micro_batches * sequence_floats(feature, std::llround(ids * micro_batch_size), is_bf16);
     };
-    sequences += floats(job.ids_per_sample(feature), job.program.bf16_sequences[i]);
+    sequences += floats(job.ids_per_sample(feature));
     if (!feature.is_sequence() || !joins_repeats(job.config.model.tables[feature.table])) continue;
-    sequences += floats(job.sent_ids_per_sample(feature), stores_bf16);
+    sequences += floats(job.sent_ids_per_sample(feature));
     input_words += words_per_sample(job, feature);  // the chains of places; the table counts the sent ids
   }
-  // Vectors that a GPU's network takes in fp32 pass through bf16, which other ranks' do anyway.
-  const double value_bytes = job.program.is_pooled_bf16 ? 2 : stores_bf16 && job.ranks == 1 ? 6 : 4;
-  const double pooled = micro_batches * micro_batch_size * padded(job.program.pooled_width) * value_bytes;
+  const double pooled =
+      micro_batches * micro_batch_size * padded(job.program.pooled_width) * (is_bf16 ? 2 : 4);
   const double inputs = (micro_batches + kMicroBatchesAhead) * micro_batch_size * input_words;
   cost[MemoryItem::accumulation] = pooled + inputs * sizeof(float) + job.buffer_bytes(sequences);
   // The gradients are checked once.

@@ -8,9 +8,10 @@ import json
 import numpy as np
 import pytest
 
-from reference.harness import check_run
+from reference.draws import Draw
+from reference.harness import check_draw, check_run
 from reference.layers import KINDS
-from support import assert_close, merged, write_data
+from support import assert_close, bags, merged, write_data
 from support.checkpoints import read_scores
 from support.emulation import ON_CUDA
 from support.memory import assert_allocated_as_planned, assert_resident_as_planned
@@ -160,6 +161,27 @@ def test_a_kind_agrees_with_the_reference_and_with_onnx_runtime(back_end, exampl
 
 
 @pytest.mark.parametrize("example", examples(2))
+def test_a_kind_agrees_with_the_reference_and_another_layout_where_a_gpu_stores_bf16(emulated, example):
+    write_data("train.h5", **make_data(23))
+    config = config_for(example, 6, 14, ON_CUDA, {"train.precision": "bf16"})
+    spread = {"sharding": {"default": {"type": "row_wise"}}, "runtime": {"micro_batch_size": 4}}
+    check_draw(emulated, Draw(merged(config, {"train.block_size": 2}), 1, spread, 2), ON_CUDA)
+
+
+@pytest.mark.parametrize("example", ["transformer", "hstu"])
+def test_so_does_self_attention_over_several_tiles(emulated, example):
+    ids = bags([np.arange(length) % 30 for length in (70, 0, 33)])
+    write_data(
+        "train.h5",
+        **merged(
+            make_data(3), {"sparse": None}, {"sparse": {"seen": ids, "seen_at": ids, "user": np.arange(3)}}
+        ),
+    )
+    long = {f"model.tables.{name}.max_length": 70 for name in ("seen", "seen_at")}
+    check_run(emulated, config_for(example, 6, 3, ON_CUDA, long, {"train.precision": "bf16"}))
+
+
+@pytest.mark.parametrize("example", examples(2))
 def test_a_kind_takes_the_memory_that_was_planned(back_end, example):
     program, device = back_end
     batch_size = 2048 if device else 65536
@@ -170,3 +192,16 @@ def test_a_kind_takes_the_memory_that_was_planned(back_end, example):
         assert_allocated_as_planned(program, merged(config, {"train.steps": 3}), 1, within=0.05)
     else:
         assert_resident_as_planned(program, merged(config, {"train.steps": 10}), 1)
+
+
+@pytest.mark.parametrize("example", ["add", "mixture", "attention by mlp", "transformer", "hstu"])
+def test_a_kind_takes_less_memory_in_bf16_as_was_planned(emulated, example):
+    write_data("train.h5", **make_data(2048))
+    config = config_for(example, 32, 2048, ON_CUDA, {"output.keep_checkpoints": 0, "train.steps": 3})
+
+    def activations(precision):
+        path = emulated.write_config(merged(config, {"train.precision": precision}))
+        return json.loads(emulated.run("plan", path, "--json").stdout)["ranks"][0]["buffers"]["activations"]
+
+    assert activations("bf16") < 0.7 * activations("fp32")
+    assert_allocated_as_planned(emulated, merged(config, {"train.precision": "bf16"}), 1, within=0.05)

@@ -73,6 +73,11 @@ def test_they_do_on_the_emulator(emulated, index, eager):
     check_case(emulated, index, ON_CUDA, env=settings(eager=eager))
 
 
+@pytest.mark.parametrize("index", [1, 3, 4, 8, 9, 10])
+def test_they_do_where_a_gpu_stores_bf16(emulated, index):
+    check_case(emulated, index, merged(ON_CUDA, {"train.precision": "bf16"}))
+
+
 def test_a_group_may_have_more_targets_than_a_tile(embtrain):
     check_steps(
         embtrain,

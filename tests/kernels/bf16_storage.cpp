@@ -7,6 +7,8 @@
 #include <functional>
 #include <string_view>
 
+#include "kernels/retrieval.h"
+#include "kernels/self_attention.h"
 #include "tests/kernels/support.h"
 
 namespace embtrain::test {
@@ -64,8 +66,9 @@ class Matrices {
   std::vector<Matrix> views_;
 };
 
-void check_rounds_once(const std::function<void(Matrices&, int64_t)>& operation) {
-  for (const int64_t width : {3, 16, 132}) {
+void check_rounds_once(const std::function<void(Matrices&, int64_t)>& operation,
+                       const std::vector<int64_t>& widths = {3, 16, 132}) {
+  for (const int64_t width : widths) {
     for (const Placement placement : kPlacements) {
       Matrices wide(0, placement);
       operation(wide, width);
@@ -128,6 +131,107 @@ TEST_CASE("copies of sequences round once to bf16" * doctest::skip(is_cpu())) {
           {kind, offsets.data(), sequence, make.next(kRows, kind <= Kind::unpad ? 3 * dim : dim)});
     }
     backend().copy_sequences(tasks);
+  });
+}
+
+TEST_CASE("sums, products and mixtures round once to bf16" * doctest::skip(is_cpu())) {
+  check_rounds_once([](Matrices& make, int64_t width) {
+    using Kind = Combine::Kind;
+    for (const Kind kind : {Kind::add, Kind::multiply, Kind::joint_logit}) {
+      const int64_t wide = kind == Kind::joint_logit ? 0 : 2, columns = wide > 0 ? width : 1;
+      const Matrix x = make.next(kRows, wide * columns + 3), out = make.next(kRows, columns);
+      const Matrix dout = make.next(kRows, columns), dx = make.next(kRows, x.columns);
+      backend().combine_forward({kind, wide, x, out});
+      backend().combine_backward({kind, wide, x, dout, dx, true});
+    }
+    const Matrix experts = make.next(kRows, 3 * width), gates = make.add(kRows, 3, false);
+    const Matrix out = make.next(kRows, width), dout = make.next(kRows, width);
+    backend().mixture_forward({experts, gates, out});
+    backend().mixture_backward({experts, gates, dout, make.next(kRows, 3 * width), true});
+  });
+}
+
+TEST_CASE("attention to a query rounds once to bf16" * doctest::skip(is_cpu())) {
+  const Array<uint32_t> offsets({0, 3, 3, 4, 6, 40});
+  check_rounds_once([&](Matrices& make, int64_t dim) {
+    for (const bool is_scored : {false, true}) {
+      const Attention forward{offsets.data(), make.next(40, dim), make.next(kRows, dim),
+                              make.next(kRows, dim), make.add(1, 40, false).data};
+      Attention backward = forward;
+      backward.out = make.next(kRows, dim);
+      if (!is_scored) {
+        backend().attention_forward({&forward, 1});
+        backend().attention_backward({&backward, 1});
+        continue;
+      }
+      using Part = ScoredAttention::Part;
+      backend().scored_attention({Part::pair, forward, make.next(40, 4 * dim)});
+      backend().scored_attention({Part::pool, forward});
+      backend().scored_attention({Part::pool_backward, backward, {}, make.add(1, 40, false).data});
+      backend().scored_attention({Part::pair_backward, backward, make.next(40, 4 * dim)});
+    }
+  });
+}
+
+TEST_CASE("self-attention rounds once to bf16, however many tiles it sums" * doctest::skip(is_cpu())) {
+  constexpr int64_t kIds = 69, kHeads = 2;
+  const Array<uint32_t> offsets({0, 0, 3, kIds});
+  using Kind = SelfAttention::Kind;
+  for (const Kind kind : {Kind::softmax, Kind::causal, Kind::hstu}) {
+    const auto operation = [&](Matrices& make, int64_t head_width) {
+      const auto next = [&] { return make.next(kIds, kHeads * head_width); };
+      const Buffer<float> running(backend(), "running sums", kIds * 3 * kHeads * head_width);
+      SelfAttention task{kind,
+                         {offsets.data(), 3},
+                         kHeads,
+                         0.25f,
+                         next(),
+                         next(),
+                         next(),
+                         next(),
+                         make.add(kIds, kHeads, false),
+                         make.add(1, kIds, false).data};
+      task.running_sums = {running.data(), kIds, 3 * task.q.columns, 3 * task.q.columns};
+      backend().self_attention_forward(task);
+      for (Matrix* matrix : {&task.out, &task.dout, &task.dq, &task.dk, &task.dv}) *matrix = next();
+      task.dposition = make.add(kIds, kHeads, false);
+      backend().self_attention_backward(task);
+      backend().host_wait_all();
+    };
+    check_rounds_once(operation, {kind == Kind::causal ? 36 : 3});
+  }
+}
+
+TEST_CASE("positions and retrieval round once to bf16" * doctest::skip(is_cpu())) {
+  const std::vector<uint32_t> bounds{0, 3, 3, 4, 6, 9};
+  const Array<uint32_t> offsets(bounds), fewer({0, 1, 3, 3, 4, kRows});
+  const Array<uint64_t> targets({1, 2, 3, 4, 5});
+  const Subtree all{0, 3};
+  check_rounds_once([&](Matrices& make, int64_t dim) {
+    const Segments samples{offsets.data(), kRows};
+    const Matrix x = make.next(9, dim), weight = make.add(3, dim, false);
+    backend().add_position({samples, x, weight, make.next(9, dim)});
+    backend().sum_positions(
+        {x, {make.add(1, 3 * dim, false).data, 3, dim, dim}, {2, samples, bounds.data(), {&all, 1}}});
+    backend().align_ends({make.next(kRows, dim), x, {fewer.data(), kRows}, samples});
+
+    const Matrix states = make.add(kRows, RunningSoftmax::kFloats, false),
+                 by_target = make.add(2, kRows, false);
+    SampledSoftmax task{.targets = targets.data(),
+                        .corrections = by_target.row(0),
+                        .queries = make.next(kRows, dim),
+                        .candidates = make.next(kRows, dim),
+                        .states = states,
+                        .losses = by_target.row(1),
+                        .dqueries = make.next(kRows, dim),
+                        .dcandidates = make.next(kRows, dim),
+                        .products = make.add(kRows, kRows, false),
+                        .negatives = targets.data()};
+    using Part = SampledSoftmax::Part;
+    for (const Part part : {Part::begin, Part::add_tile, Part::finish, Part::begin_backward}) {
+      task.part = part;
+      backend().sampled_softmax(task);
+    }
   });
 }
 

@@ -64,21 +64,29 @@ TEST_CASE("layers without embeddings run first and last, wherever they are writt
   }
 }
 
-TEST_CASE("a GPU keeps in bf16 what only operations that take it touch") {
-  const auto wide_buffers = [](const std::string& network, ProgramTarget target) {
-    const Program program(build_graph(model_of(kTables + network)), target);
-    return std::ranges::count_if(program.buffers, [](const ProgramBuffer& buffer) {
-      return !buffer.is_bf16 && buffer.columns >= 16 && buffer.first_use >= 0;
-    });
+TEST_CASE("a GPU keeps activations in bf16, but for running sums and the heads' outputs") {
+  const auto fp32_widths = [](const std::string& model, ProgramTarget target = {true, Precision::bf16}) {
+    std::vector<int64_t> widths;
+    const Program program(build_graph(model_of(model)), target);
+    for (const ProgramBuffer& buffer : program.buffers) {
+      if (!buffer.is_bf16 && buffer.columns >= 16 && buffer.first_use >= 0) widths.push_back(buffer.columns);
+    }
+    return widths;
   };
-  const ProgramTarget gpu{true, Precision::bf16};
-  for (const char* network : {"interaction: dot, top_mlp: [32]", "interaction: cross, top_mlp: [32, 16]"}) {
-    CHECK(wide_buffers(network, gpu) == 0);
-    CHECK(wide_buffers(network, {true, Precision::tf32}) > 0);
-    CHECK(wide_buffers(network, {false, Precision::bf16}) > 0);
+  for (const char* network : {"interaction: dot, top_mlp: [32]", "interaction: cross, top_mlp: [32, 16]",
+                              "interaction: dot, top_mlp: [32], experts: 2"}) {
+    const std::string model = kTables + std::string(network);
+    CHECK(fp32_widths(model).empty());
+    CHECK(!fp32_widths(model, {true, Precision::tf32}).empty());
+    CHECK(!fp32_widths(model, {false, Precision::bf16}).empty());
   }
-  // The mixture's experts, its output and their gradients.
-  CHECK(wide_buffers("interaction: dot, top_mlp: [32], experts: 2", gpu) > 0);
+  const auto after = [](const std::string& layer) {
+    return "dim: 64, tables: {u: {}, h: {pooling: none, max_length: 50}}, layers: {x: {inputs: [h, u], " +
+           layer + "}, p: {type: pool, inputs: x, mode: sum}, y: {type: linear, inputs: p, width: 1}}";
+  };
+  for (const char* layer : {"type: add", "type: multiply", "type: position", "type: mixture, gate: u"})
+    CHECK(fp32_widths(after(layer)).empty());
+  CHECK(fp32_widths(after("type: hstu")) == std::vector<int64_t>{128, 3 * 128});
 }
 
 TEST_CASE("the gradients of a deep network share the memory that its outputs leave") {

@@ -20,7 +20,7 @@ namespace {
 Work work_of(const NormAndActivation& part, double passes, int64_t width) {
   const double flops = (part.function == Activation::relu || part.function == Activation::none ? 1 : 25) +
                        (part.scale ? 7 : 0);
-  return {.flops = flops * width, .floats = passes * width, .takes_bf16 = true};
+  return {.flops = flops * width, .floats = passes * width};
 }
 
 Normalize norm_of(const NormAndActivation& part, const Context& context, Matrix x, Matrix y) {
@@ -54,7 +54,7 @@ void NormAndActivation::backward(Frame& frame, View x, View dy, Sink dx, int seq
     context.ops.normalize_backward(task);
     context.device.fill(ones.data, std::bit_cast<uint32_t>(1.0f), ones.rows);
   };
-  const View terms = frame.temporary({2 * x.columns, sequence}), ones = frame.temporary({1, sequence});
+  const View terms = frame.fp32_temporary({2 * x.columns, sequence}), ones = frame.temporary({1, sequence});
   frame.add(work_of(*this, 7, x.columns), body, x, dy, dx.view, terms, ones);
   // The terms' sum over the samples is the weight gradient of a linear map whose output's gradient is 1. That
   // gives it the same order as all other gradients.

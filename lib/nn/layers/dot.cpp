@@ -85,8 +85,7 @@ class DotLayer final : public Layer {
   Work work(double factor) const {
     return {.flops = factor * (vectors() - 1) * z_.shape.width,
             .floats = 1.0 * (z_.shape.width + width()),
-            .dot_vectors = vectors(),
-            .takes_bf16 = true};
+            .dot_vectors = vectors()};
   }
 
   bool moves_whole_vectors(const Positions& z) const {

@@ -13,8 +13,7 @@ void add_dropout(Frame& frame, View x, View y, int sequence, double rate, const 
       context.device.copy_matrix(out, in, false);
     }
   };
-  frame.add({.flops = 1.0 * x.columns, .floats = 2.0 * x.columns, .takes_bf16 = true, .reads_step = true},
-            body, x, y);
+  frame.add({.flops = 1.0 * x.columns, .floats = 2.0 * x.columns, .reads_step = true}, body, x, y);
 }
 
 class DropoutLayer final : public Layer {

@@ -43,7 +43,7 @@ class FlattenLayer final : public Layer {
                                                            Matrix x) {
       context.batch.copies.push_back({kind, context.offsets[sequence], x, padded_rows});
     };
-    frame.add_batched({.floats = 2.0 * rows.columns, .takes_bf16 = true}, body, rows, vectors);
+    frame.add_batched({.floats = 2.0 * rows.columns}, body, rows, vectors);
   }
 
   Input x_;

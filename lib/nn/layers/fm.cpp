@@ -27,7 +27,7 @@ class FmLayer final : public Layer {
     const auto body = [this](const Context& context, Matrix z, Matrix out) {
       context.ops.fm_forward({z, dim_, out});
     };
-    frame.add({.flops = 3.0 * z_.shape.width, .floats = 1.0 * z_.shape.width, .takes_bf16 = true}, body,
+    frame.add({.flops = 3.0 * z_.shape.width, .floats = 1.0 * z_.shape.width}, body,
               frame.save(frame.input(z_)), frame.output());
   }
 
@@ -36,8 +36,8 @@ class FmLayer final : public Layer {
     const auto body = [this, add = sink.add](const Context& context, Matrix z, Matrix dout, Matrix dz) {
       context.ops.fm_backward({z, dim_, dout, dz, add});
     };
-    frame.add({.flops = 6.0 * z_.shape.width, .floats = 3.0 * z_.shape.width, .takes_bf16 = true}, body,
-              frame.saved()[0], frame.output_gradient(), sink.view);
+    frame.add({.flops = 6.0 * z_.shape.width, .floats = 3.0 * z_.shape.width}, body, frame.saved()[0],
+              frame.output_gradient(), sink.view);
   }
 
   OnnxValue to_onnx(OnnxFrame& frame) const override {

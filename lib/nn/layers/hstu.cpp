@@ -28,7 +28,7 @@ class HstuLayer final : public ResidualLayer {
     return parts.slice(first * width(), count * width());
   }
 
-  SelfAttention task_of(const Context& context, const Block& block, Matrix parts) const {
+  SelfAttention task_of(const Context& context, const Block& block, Matrix parts, Matrix running) const {
     return {.kind = SelfAttention::Kind::hstu,
             .samples = context.segments(sequence()),
             .heads = heads_,
@@ -36,7 +36,8 @@ class HstuLayer final : public ResidualLayer {
             .q = part(parts, kQ),
             .k = part(parts, kK),
             .v = part(parts, kV),
-            .position = context.weights + block.position.offset};
+            .position = context.weights + block.position.offset,
+            .running_sums = running};
   }
 
   void forward_block(Frame& frame, size_t index, View x, View y) const override {
@@ -47,12 +48,13 @@ class HstuLayer final : public ResidualLayer {
     add_bare_norm(frame, BareNorm::layer, x, normed);
     block.uvqk.forward(frame, normed, mapped);
     silu_.forward(frame, mapped, part(parts, kU, 4));
-    const auto attend = [this, &block](const Context& context, Matrix in, Matrix out) {
-      SelfAttention task = task_of(context, block, in);
+    const auto attend = [this, &block](const Context& context, Matrix in, Matrix out, Matrix running) {
+      SelfAttention task = task_of(context, block, in, running);
       task.out = out;
       context.ops.self_attention_forward(task);
     };
-    frame.add({.floats = 4.0 * width(), .pair_flops = 2.0 * width()}, attend, parts, mixed);
+    frame.add({.floats = 4.0 * width(), .pair_flops = 2.0 * width()}, attend, parts, mixed,
+              running_sums(frame, 1));
     add_bare_norm(frame, BareNorm::layer, mixed, part(parts, kNormedMixed));
     const auto gate = [](const Context& context, Matrix in, Matrix out) {
       context.ops.combine_forward({Combine::Kind::multiply, 2, in, out});
@@ -75,19 +77,19 @@ class HstuLayer final : public ResidualLayer {
     frame.add({.flops = 2.0 * width(), .floats = 5.0 * width()}, gate, part(saved[kParts], kNormedMixed, 2),
               dgated, part(dparts, kNormedMixed, 2));
     add_bare_norm_backward(frame, BareNorm::layer, saved[kMixed], dmixed, {dmixed});
-    const auto attend = [this, &block](const Context& context, Matrix in, Matrix din, Matrix by_head,
-                                       Matrix sum) {
-      SelfAttention task = task_of(context, block, in);
+    const auto attend = [this, &block](const Context& context, Matrix in, Matrix din, Matrix each, Matrix sum,
+                                       Matrix running) {
+      SelfAttention task = task_of(context, block, in, running);
       task.dout = part(din, kNormedMixed);
       task.dq = part(din, kQ);
       task.dk = part(din, kK);
       task.dv = part(din, kV);
-      task.dposition = heads_ > 1 ? by_head : sum;
+      task.dposition = heads_ > 1 ? each : sum;
       context.ops.self_attention_backward(task);
-      if (heads_ > 1) context.ops.combine_forward({Combine::Kind::add, heads_, by_head, sum});
+      if (heads_ > 1) context.ops.combine_forward({Combine::Kind::add, heads_, each, sum});
     };
     frame.add({.floats = 7.0 * width(), .pair_flops = 5.0 * width()}, attend, saved[kParts], dparts,
-              room(frame, heads_), dposition);
+              by_head(frame), dposition, running_sums(frame, 3));
     add_position_sums(frame, dposition, block.position);
     silu_.backward(frame, saved[kMapped], dmapped, {dmapped}, sequence());
     block.uvqk.backward(frame, saved[kNormed], dmapped, {saved[kNormed]});

@@ -6,7 +6,7 @@ void add_bare_norm(Frame& frame, BareNorm norm, View x, View y) {
   const auto body = [norm](const Context& context, Matrix in, Matrix out) {
     context.ops.normalize_forward({.x = in, .y = out, .is_bare = norm == BareNorm::layer});
   };
-  frame.add({.flops = 3.0 * x.columns, .floats = 2.0 * x.columns, .takes_bf16 = true}, body, x, y);
+  frame.add({.flops = 3.0 * x.columns, .floats = 2.0 * x.columns}, body, x, y);
 }
 
 void add_bare_norm_backward(Frame& frame, BareNorm norm, View x, View dy, Sink dx) {
@@ -14,7 +14,7 @@ void add_bare_norm_backward(Frame& frame, BareNorm norm, View x, View dy, Sink d
     context.ops.normalize_backward(
         {.x = in, .y = dout, .dx = din, .add_to_dx = add, .is_bare = norm == BareNorm::layer});
   };
-  frame.add({.flops = 8.0 * x.columns, .floats = 3.0 * x.columns, .takes_bf16 = true}, body, x, dy, dx.view);
+  frame.add({.flops = 8.0 * x.columns, .floats = 3.0 * x.columns}, body, x, dy, dx.view);
 }
 
 class L2NormalizeLayer final : public Layer {

@@ -40,10 +40,7 @@ void Linear::forward(Frame& frame, View x, View y, bool relu) const {
     task.relu = relu;
     context.ops.linear_forward(task);
   };
-  frame.add({.products = 2.0 * x.columns * y.columns,
-             .floats = 1.0 * (x.columns + y.columns),
-             .takes_bf16 = !precision},
-            body, x, y);
+  frame.add({.products = 2.0 * x.columns * y.columns, .floats = 1.0 * (x.columns + y.columns)}, body, x, y);
 }
 
 void Linear::cross_forward(Frame& frame, View low_rank, View u, View x0, View x, View y) const {
@@ -54,8 +51,7 @@ void Linear::cross_forward(Frame& frame, View low_rank, View u, View x0, View x,
   };
   frame.add({.products = 2.0 * low_rank.columns * u.columns,
              .flops = 2.0 * u.columns,
-             .floats = low_rank.columns + 5.0 * u.columns,
-             .takes_bf16 = true},
+             .floats = low_rank.columns + 5.0 * u.columns},
             body, low_rank, u, x0, x, y);
 }
 
@@ -81,8 +77,7 @@ void Linear::backward(Frame& frame, const LinearGradients& views) const {
   const double product = 2.0 * views.x.columns * views.dy.columns;
   frame.add({.products = (views.dx ? product : 0) + (waits ? 0 : product),
              .flops = 3.0 * views.x0.columns,
-             .floats = 6.0 * views.x0.columns,
-             .takes_bf16 = !precision},
+             .floats = 6.0 * views.x0.columns},
             body, views.x, views.dy, views.dx, views.addend, views.relu_output, views.x0, views.cross_dy,
             views.dx0, views.dx0_addend);
   if (!waits) return;
@@ -93,7 +88,7 @@ void Linear::backward(Frame& frame, const LinearGradients& views) const {
                                  .precision = precision_of(*this, context),
                                  .sums = context.sums});
   };
-  frame.add_late({.products = product, .takes_bf16 = !precision}, weights_alone, views.x, views.dy);
+  frame.add_late({.products = product}, weights_alone, views.x, views.dy);
 }
 
 OnnxValue Linear::to_onnx(OnnxGraph& graph, const OnnxValue& x) const {

@@ -20,7 +20,7 @@ class MixtureLayer final : public Layer {
 
   void forward(Frame& frame) const override {
     const View experts = frame.save(frame.input(experts_));
-    const View shares = frame.save(frame.temporary({gate_.weight.rows, experts_.shape.sequence}));
+    const View shares = frame.save(frame.fp32_temporary({gate_.weight.rows, experts_.shape.sequence}));
     gate_.forward(frame, frame.save(frame.input(gate_input_)), shares);
     const auto body = [](const Context& context, Matrix x, Matrix gates, Matrix out) {
       context.ops.mixture_forward({x, gates, out});

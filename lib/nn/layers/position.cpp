@@ -28,8 +28,8 @@ class PositionLayer final : public Layer {
     const auto body = [this](const Context& context, Matrix x, Matrix y) {
       context.ops.add_position({context.segments(x_.shape.sequence), x, weight_.in(context.weights), y});
     };
-    frame.add({.flops = 1.0 * x_.shape.width, .floats = 2.0 * x_.shape.width, .takes_bf16 = true}, body,
-              frame.input(x_), frame.output());
+    frame.add({.flops = 1.0 * x_.shape.width, .floats = 2.0 * x_.shape.width}, body, frame.input(x_),
+              frame.output());
   }
 
   void backward(Frame& frame) const override {

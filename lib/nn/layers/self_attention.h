@@ -29,6 +29,11 @@ class ResidualLayer : public Layer {
   int64_t width() const { return x_.shape.width; }
   int sequence() const { return x_.shape.sequence; }
   View room(Frame& frame, int64_t columns) const { return frame.temporary({columns, sequence()}); }
+  View by_head(Frame& frame) const { return frame.fp32_temporary({heads_, sequence()}); }
+  // SelfAttention::running_sums for so many results, if they need any.
+  View running_sums(Frame& frame, int64_t results) const {
+    return frame.stores_bf16() ? frame.fp32_temporary({results * width(), sequence()}) : View{};
+  }
   // In place. The tensor's name keys the random numbers.
   void drop(Frame& frame, View values, const DenseTensor& key) const;
 

@@ -41,8 +41,8 @@ class TransformerLayer final : public ResidualLayer {
 
   float scale() const { return static_cast<float>(1 / std::sqrt(1.0 * width() / heads_)); }
 
-  SelfAttention task_of(const Context& context, const Block& block, Matrix qkv, Matrix out,
-                        Matrix log_sums) const {
+  SelfAttention task_of(const Context& context, const Block& block, Matrix qkv, Matrix out, Matrix log_sums,
+                        Matrix running) const {
     SelfAttention task{is_causal_ ? SelfAttention::Kind::causal : SelfAttention::Kind::softmax,
                        context.segments(sequence()),
                        heads_,
@@ -52,6 +52,7 @@ class TransformerLayer final : public ResidualLayer {
                        qkv.slice(2 * width(), width()),
                        out,
                        log_sums};
+    task.running_sums = running;
     if (dropout_ > 0 && context.step().dropout) {
       task.dropout = {.rate = static_cast<float>(dropout_),
                       .key = random_key(context.seed, block.in_proj.weight.name),
@@ -72,15 +73,16 @@ class TransformerLayer final : public ResidualLayer {
     const auto kept = [&](int64_t columns) { return frame.save(room(frame, columns)); };
     frame.save(x);
     const View normed = kept(width()), qkv = kept(3 * width()), mixed = kept(width()),
-               log_sums = kept(heads_);
+               log_sums = frame.save(by_head(frame));
     const View middle = kept(width()), normed_middle = kept(width()), hidden = kept(*hidden_),
                activated = kept(*hidden_);
     block.norm1.forward(frame, x, normed);
     block.in_proj.forward(frame, normed, qkv);
-    const auto attend = [this, &block](const Context& context, Matrix in, Matrix out, Matrix sums) {
-      context.ops.self_attention_forward(task_of(context, block, in, out, sums));
+    const auto attend = [this, &block](const Context& context, Matrix in, Matrix out, Matrix sums,
+                                       Matrix running) {
+      context.ops.self_attention_forward(task_of(context, block, in, out, sums, running));
     };
-    frame.add(attention_work(2), attend, qkv, mixed, log_sums);
+    frame.add(attention_work(2), attend, qkv, mixed, log_sums, running_sums(frame, 1));
     block.out_proj.forward(frame, mixed, middle);
     drop(frame, middle, block.out_proj.weight);
     frame.copy(middle, x, true);
@@ -114,15 +116,16 @@ class TransformerLayer final : public ResidualLayer {
     const View dmixed = room(frame, width()), dqkv = room(frame, 3 * width());
     block.out_proj.backward(frame, saved[kMixed], into_branch(frame, dy, block.out_proj), {dmixed});
     const auto attend = [this, &block](const Context& context, Matrix in, Matrix out, Matrix sums,
-                                       Matrix dout, Matrix din) {
-      SelfAttention task = task_of(context, block, in, out, sums);
+                                       Matrix dout, Matrix din, Matrix running) {
+      SelfAttention task = task_of(context, block, in, out, sums, running);
       task.dout = dout;
       task.dq = din.slice(0, width());
       task.dk = din.slice(width(), width());
       task.dv = din.slice(2 * width(), width());
       context.ops.self_attention_backward(task);
     };
-    frame.add(attention_work(5), attend, saved[kQkv], saved[kMixed], saved[kLogSums], dmixed, dqkv);
+    frame.add(attention_work(5), attend, saved[kQkv], saved[kMixed], saved[kLogSums], dmixed, dqkv,
+              running_sums(frame, 3));
     block.in_proj.backward(frame, saved[kNormed], dqkv, {saved[kNormed]});
     block.norm1.backward(frame, saved[kX], saved[kNormed], {dy, true}, sequence());
   }

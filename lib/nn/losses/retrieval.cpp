@@ -60,8 +60,9 @@ class RetrievalLoss final : public Layer {
     const View dlosses = for_each_target(frame, 1);
     has_one_target() ? frame.copy(dlosses, frame.output_gradient())
                      : frame.copy_sequence(Kind::repeat, dlosses, frame.output_gradient());
-    const View dqueries = frame.temporary(candidate_.shape), dcandidates = frame.temporary(candidate_.shape);
-    const View dnegatives = group_ > 0 ? frame.temporary(candidate_.shape) : View{};
+    const View dqueries = frame.fp32_temporary(candidate_.shape);  // it sums the tiles
+    const View dcandidates = frame.temporary(candidate_.shape);
+    const View dnegatives = group_ > 0 ? frame.fp32_temporary(candidate_.shape) : View{};
     const auto body = [this](const Context& context, Matrix q, Matrix c, Matrix state, Matrix products,
                              Matrix dloss, Matrix dq, Matrix dc, Matrix dn) {
       SampledSoftmax task = task_of(context, q, c, state, products, dloss);
@@ -106,7 +107,7 @@ class RetrievalLoss final : public Layer {
   bool keeps_tile() const { return negatives() <= kNegativeTile && (group_ == 0 || has_one_target()); }
   int64_t tile_width() const { return keeps_tile() ? std::max<int64_t>(negatives(), 1) : kNegativeTile; }
   View for_each_target(Frame& frame, int64_t width) const {
-    return frame.temporary({width, candidate_.shape.sequence});
+    return frame.fp32_temporary({width, candidate_.shape.sequence});
   }
 
   // In a group, the negatives grow with the samples' targets.
