@@ -21,9 +21,9 @@ void update_batch(const ShardUpdate& update, std::span<const Row> rows, const fl
                   const float* squares, int64_t step, float gradient_scale) {
   with_stepper(update, [&]<typename Stepper>() HWY_ATTR {
     const Stepper stepper(update, step, gradient_scale);
-    const int64_t count = std::ssize(rows), ahead = rows_ahead(kRowLines, stepper.columns() * sizeof(float));
-    for (int64_t i = 0; i < count; ++i) {
-      if (i + ahead < count) stepper.prefetch_row(rows[i + ahead]);
+    stepper.start_fetching(rows);
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      stepper.fetch_ahead(rows, i);
       stepper.step_row(rows[i], values + i * stride, stepper.is_rowwise() ? squares[i] : 0);
     }
   });

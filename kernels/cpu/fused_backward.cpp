@@ -120,11 +120,11 @@ HWY_NOINLINE void sweep_window(const ShardGroups& groups, int64_t window, const 
                                bool updating, const RowGradients gradients, float* HWY_RESTRICT sum) {
   const int64_t begin = window * kWindow, end = std::min(begin + kWindow, groups.count);
   if (begin > 0 && groups.sorted[begin - 1].row == groups.sorted[end - 1].row) return;
-  const int64_t columns = stepper.columns(), ahead = rows_ahead(kRowLines, columns * sizeof(float));
+  const int64_t columns = stepper.columns();
   const bool measuring = gradients.squares != nullptr || (updating && stepper.is_rowwise());
   const Runs runs(groups, begin, end);
-  for (int64_t run = 0; updating && run < std::min(ahead, runs.count); ++run)
-    stepper.prefetch_row(runs.rows[run]);
+  const std::span<const Row> stepped(runs.rows, updating ? runs.count : 0);
+  stepper.start_fetching(stepped);
   const Terms terms(groups, begin, begin + runs.starts[runs.count], columns);
   constexpr int64_t kInLine = 64 / sizeof(Occurrence);
   const int64_t next_lines = std::min(kWindow, groups.count - end) / kInLine;
@@ -132,7 +132,7 @@ HWY_NOINLINE void sweep_window(const ShardGroups& groups, int64_t window, const 
     const Row row = runs.rows[run];
     if (run < next_lines)
       prefetch_from_memory<true>(groups.sorted + end + run * kInLine, 1);  // the next window
-    if (updating && run + ahead < runs.count) stepper.prefetch_row(runs.rows[run + ahead]);
+    stepper.fetch_ahead(stepped, run);
     terms.sum<(Stepper::kFixedColumns > 0)>(runs.starts[run], runs.starts[run + 1], columns, sum);
     if (run + 1 == runs.count) add_later_chunks(groups, window, row, columns, sum);
     const float square = measuring ? stepper.square_of(sum) : 0;

@@ -11,10 +11,10 @@ HWY_BEFORE_NAMESPACE();
 namespace embtrain::cpu::HWY_NAMESPACE {
 namespace {
 
-// Cache lines of rows that are kept on their way. Many ids hit the cache, so these are more than the core's
-// miss buffers hold.
-constexpr int64_t kRowLines = 192;
-constexpr int64_t kPassFloats = 1024;
+// Many ids hit the cache, so these are more rows than the core's miss buffers hold.
+constexpr int64_t kIdsAhead = 24;
+// A row wider than the registers takes several passes, each over so few ids that their pages stay in the TLB.
+constexpr int64_t kIdsOfPass = 64;
 
 // Always fused, which Highway's is only where the processor can.
 template <typename D>
@@ -56,26 +56,30 @@ int64_t first_id(const BagList& list, int64_t bag) {
 // is known, and the loop is little more than loads and sums.
 template <typename Stored, bool kIsWhole, typename Block>
 HWY_NOINLINE void pool_block(const TableShard& shard, const BagList list, Slice bags, Block block,
-                             int64_t ids_ahead, int64_t last_id) {
+                             int64_t end_id) {
   const typename Block::Tag d;
   const hn::Rebind<double, decltype(d)> wide;
   const auto origin = hn::Set(wide, kPoolOrigin), one = hn::Set(wide, pool_weight(1));
   const Stored* table = static_cast<const Stored*>(shard.weights) + block.first;
   const int64_t columns = kIsWhole ? Block::kColumns : shard.region.columns;
-  // The first block fetches whole rows, which the others then find in the cache.
-  const bool fetches = kIsWhole || block.first == 0;
+  const auto row_of = [&](int64_t id) { return table + list.rows[id] * columns; };
+  // Each pass fetches its own columns, and the few that no wide pass has.
+  const bool is_first = kIsWhole || block.first == 0, fetches = is_first || Block::kColumns >= 8;
+  const int64_t fetched = kIsWhole ? columns : std::min(Block::kColumns + columns % 8, columns - block.first);
   int64_t id = first_id(list, bags.begin);
   for (int64_t bag = bags.begin; bag < bags.end; ++bag) {
     if (fetches && list.partial_sums == nullptr)
-      prefetch<kIsWhole>(list.vectors.row(std::min(bag + kBagsAhead, list.vectors.rows - 1)),
-                         columns * sizeof(float));
+      prefetch<kIsWhole>(list.vectors.row(std::min(bag + kBagsAhead, list.vectors.rows - 1)) + block.first,
+                         fetched * sizeof(float));
     hn::Vec<decltype(wide)> sums[Block::kVectors];
     for (auto& sum : sums) sum = origin;
     for (const int64_t end = first_id(list, bag + 1); id < end; ++id) {
+      const Burst burst = is_first ? burst_at(id, end_id) : Burst{};
+      for (int64_t i = burst.begin; i < burst.end; ++i) prefetch_from_memory<true>(row_of(i), 1);
       if (fetches)
-        prefetch_from_memory<kIsWhole>(table + list.rows[std::min(id + ids_ahead, last_id)] * columns,
-                                       columns * sizeof(Stored));
-      const Stored* row = table + list.rows[id] * columns;
+        prefetch_from_memory<kIsWhole>(row_of(std::min(id + kIdsAhead, end_id - 1)),
+                                       fetched * sizeof(Stored));
+      const Stored* row = row_of(id);
       const auto weight = list.weights != nullptr ? hn::Set(wide, pool_weight(list.weights[id])) : one;
       for (int i = 0; i < Block::kVectors; ++i)
         sums[i] =
@@ -95,14 +99,13 @@ HWY_NOINLINE void pool_block(const TableShard& shard, const BagList list, Slice 
 
 template <typename Stored>
 void pool_stored(const TableShard& shard, const BagList& list, Slice bags) {
-  const int64_t columns = shard.region.columns, row_bytes = columns * sizeof(Stored);
-  const int64_t ids_ahead = rows_ahead(kRowLines, row_bytes);
+  const int64_t columns = shard.region.columns;
   const int64_t begin = first_id(list, bags.begin), end = first_id(list, bags.end);
-  for (int64_t id = begin; id < std::min(begin + ids_ahead, end); ++id)
-    prefetch_from_memory(static_cast<const Stored*>(shard.weights) + list.rows[id] * columns, row_bytes);
+  for (int64_t id = begin; id < std::min(round_up(begin, kBurstRows) + kBurstLead, end); ++id)
+    prefetch_from_memory<true>(static_cast<const Stored*>(shard.weights) + list.rows[id] * columns, 1);
   if constexpr (std::is_same_v<Stored, float> && kWideLanes >= 4) {
     const auto as_one = [&]<int kVectors>(ColumnBlock<kWideLanes, kVectors> block) {
-      if (columns == block.kColumns) pool_block<float, true>(shard, list, bags, block, ids_ahead, end - 1);
+      if (columns == block.kColumns) pool_block<float, true>(shard, list, bags, block, end);
       return columns == block.kColumns;
     };
     // AVX2 keeps a few of sixteen sums on the stack, which costs less than a second pass.
@@ -110,15 +113,12 @@ void pool_stored(const TableShard& shard, const BagList& list, Slice bags) {
         as_one(ColumnBlock<kWideLanes, 16>()) || (kWideLanes == 8 && as_one(ColumnBlock<kWideLanes, 2>())))
       return;
   }
-  // A row wider than the registers takes several passes, each over so few ids that they stay in the cache.
-  const int64_t ids_at_once = columns <= 8 * kWideLanes ? 16 : std::max<int64_t>(kPassFloats / columns, 1);
   for (Slice some{.end = bags.begin}; some.end < bags.end;) {
     some.begin = some.end++;
-    while (some.end < bags.end && first_id(list, some.end) - first_id(list, some.begin) < ids_at_once)
+    while (some.end < bags.end && first_id(list, some.end) - first_id(list, some.begin) < kIdsOfPass)
       ++some.end;
-    for_column_blocks<kWideLanes>(columns, [&](auto block) {
-      pool_block<Stored, false>(shard, list, some, block, ids_ahead, end - 1);
-    });
+    const auto pass = [&](auto block) { pool_block<Stored, false>(shard, list, some, block, end); };
+    for_column_blocks<kWideLanes>(columns, pass, take_blocks<ColumnBlock<kWideLanes, 16>>(0, columns, pass));
   }
 }
 

@@ -16,8 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace embtrain::cpu::HWY_NAMESPACE {
 
-// Cache lines of table rows that an update keeps on their way.
-inline constexpr int64_t kRowLines = 80;
+// Cache lines of table rows and their state that an update keeps on their way.
+inline constexpr int64_t kRowLines = 32;
 
 #if HWY_TARGET != HWY_SCALAR
 // The sums of neighbouring lanes: those of `low`, then those of `high`.
@@ -126,6 +126,7 @@ class RowStepper {
         shard_(update.shard),
         rule_(update.rule.as<Rule>()),
         step_(step),
+        ahead_(ahead_for(shard_.region.columns)),
         gradient_scale_(gradient_scale),
         to_mean_square_(gradient_scale * gradient_scale / static_cast<float>(shard_.dim)) {}
 
@@ -141,13 +142,15 @@ class RowStepper {
     }
   }
 
-  HWY_INLINE void prefetch_row(int64_t row) const {
-    const int64_t floats = columns() * sizeof(float);
-    const int64_t weights = kWidth > 0 ? floats : columns() * element_size(shard_.type);
-    prefetch_from_memory<(kWidth > 0)>(static_cast<const char*>(shard_.weights) + row * weights, weights);
-    for (int i = 0; i < Rule::kElementSlots; ++i)
-      prefetch_from_memory<(kWidth > 0)>(shard_.state.slot[i] + row * columns(), floats);
-    if constexpr (is_rowwise()) __builtin_prefetch(row_state() + row);
+  // For a loop over `rows`: once before it, and then before each row.
+  HWY_INLINE void start_fetching(std::span<const Row> rows) const {
+    for (int64_t i = 0; i < std::min(kBurstLead, std::ssize(rows)); ++i) fetch_row<false>(rows[i]);
+    for (int64_t i = 0; i < std::min(ahead(), std::ssize(rows)); ++i) fetch_row<true>(rows[i]);
+  }
+  HWY_INLINE void fetch_ahead(std::span<const Row> rows, int64_t at) const {
+    const Burst burst = burst_at(at, std::ssize(rows));
+    for (int64_t i = burst.begin; i < burst.end; ++i) fetch_row<false>(rows[i]);
+    if (at + ahead() < std::ssize(rows)) fetch_row<true>(rows[at + ahead()]);
   }
 
   // `square` is the whole row's sum of squared gradients, which only a row-wise rule reads.
@@ -165,12 +168,30 @@ class RowStepper {
   }
 
  private:
+  HWY_INLINE int64_t ahead() const { return kWidth > 0 ? ahead_for(kWidth) : ahead_; }
+  static constexpr int64_t ahead_for(int64_t columns) {
+    return rows_ahead(kRowLines / (1 + Rule::kElementSlots), columns * sizeof(float));
+  }
+
+  // The row and its state, or only their first lines.
+  template <bool kWhole>
+  HWY_INLINE void fetch_row(int64_t row) const {
+    constexpr bool kAligned = kWidth > 0 || !kWhole;
+    const int64_t floats = columns() * sizeof(float);
+    const int64_t weights = kWidth > 0 ? floats : columns() * element_size(shard_.type);
+    prefetch_from_memory<kAligned>(static_cast<const char*>(shard_.weights) + row * weights,
+                                   kWhole ? weights : 1);
+    for (int i = 0; i < Rule::kElementSlots; ++i)
+      prefetch_from_memory<kAligned>(shard_.state.slot[i] + row * columns(), kWhole ? floats : 1);
+    if constexpr (is_rowwise()) prefetch<true, kWhole ? 3 : 2>(row_state() + row, 1);
+  }
+
   HWY_INLINE float* row_state() const { return shard_.state.slot[Rule::kElementSlots]; }
 
   const ShardUpdate& update_;
   TableShard shard_;  // copies, which stores to the rows cannot alias
   Rule rule_;
-  int64_t step_;
+  int64_t step_, ahead_;
   float gradient_scale_, to_mean_square_;
 };
 

@@ -40,8 +40,8 @@ HWY_INLINE int64_t take_blocks(int64_t first, int64_t columns, const F& body) {
 
 // Covers any width with the widest blocks that fit. A usual width is one block.
 template <int kWidest = kLanes, typename F>
-HWY_INLINE void for_column_blocks(int64_t columns, const F& body) {
-  int64_t first = take_blocks<ColumnBlock<kWidest, 8>>(0, columns, body);
+HWY_INLINE void for_column_blocks(int64_t columns, const F& body, int64_t first = 0) {
+  first = take_blocks<ColumnBlock<kWidest, 8>>(first, columns, body);
   first = take_blocks<ColumnBlock<kWidest, 4>>(first, columns, body);
   first = take_blocks<ColumnBlock<kWidest, 2>>(first, columns, body);
   first = take_blocks<ColumnBlock<kWidest, 1>>(first, columns, body);
@@ -67,6 +67,21 @@ HWY_INLINE void prefetch_from_memory(const void* data, int64_t bytes) {
 inline constexpr int64_t kMostRowsAhead = 48;
 constexpr int64_t rows_ahead(int64_t lines, int64_t row_bytes) {
   return std::clamp<int64_t>(lines / (1 + (row_bytes - 1) / 64), 2, kMostRowsAhead);
+}
+
+// Most rows of a large table miss the TLB, all the more under a hypervisor, and a prefetch holds up what
+// follows it until its page is found. Such waits overlap only if they lie close together. So a loop over rows
+// asks for the first lines of kBurstRows at once, well ahead of its steady prefetches.
+inline constexpr int64_t kBurstRows = 64, kBurstLead = 40;
+
+struct Burst {
+  int64_t begin = 0, end = 0;
+};
+
+// The burst that is due at row `at` of `count`. Mostly it is empty.
+HWY_INLINE Burst burst_at(int64_t at, int64_t count) {
+  if (HWY_LIKELY(at % kBurstRows != 0)) return {};
+  return {at + kBurstLead, std::min(at + kBurstLead + kBurstRows, count)};
 }
 
 HWY_INLINE float inner_product(const float* a, const float* b, int64_t count) {
