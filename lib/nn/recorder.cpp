@@ -73,6 +73,7 @@ class Recorder final : Frame {
   };
 
   static JoinKey key_of(const Join& join) { return {join.values, join.shape.sequence}; }
+  bool is_feature(int value) const { return graph_.values[value].source == Source::feature; }
   const Node& node() const { return graph_.nodes[order_[turn_]]; }
   NodeState& state() { return nodes_[turn_]; }
   const ProgramBuffer& buffer_of(View view) const { return program_.buffers[view.buffer]; }
@@ -144,16 +145,30 @@ class Recorder final : Frame {
     }
   }
 
+  // A single value is often a logit, whose digits count. So it stays out of bf16 joins, and a join of nothing
+  // else is fp32, unless only embeddings are in it.
+  bool joins_in_fp32(const Join& join) const {
+    return stores_bf16() && join.shape.width == std::ssize(join.values) &&
+           std::ranges::any_of(join.values, [&](int value) { return !is_feature(value); });
+  }
+
+  bool may_lie_in(const Join& join, int value) const {
+    const Shape shape = graph_.values[value].shape;
+    const bool is_fp32 = stores_bf16() && shape.width == 1 && !is_feature(value);
+    return shape.sequence == join.shape.sequence && is_fp32 == joins_in_fp32(join);
+  }
+
+  View room_for(const Join& join) {
+    return joins_in_fp32(join) ? fp32_temporary(join.shape) : temporary(join.shape);
+  }
+
   void place_join(const Join& join) {
-    const auto is_free = [&](int value) {
-      return !views_[value] && graph_.values[value].shape.sequence == join.shape.sequence;
-    };
+    const auto is_free = [&](int value) { return !views_[value] && may_lie_in(join, value); };
     if (join.values.size() == 1 || std::ranges::none_of(join.values, is_free)) return;
-    const bool is_pooled = std::ranges::any_of(join.values, [&](int value) {
-      return is_free(value) && graph_.values[value].source == Source::feature;
-    });
+    const bool is_pooled =
+        std::ranges::any_of(join.values, [&](int value) { return is_free(value) && is_feature(value); });
     const View view = planned_joins_[key_of(join)] =
-        is_pooled ? add_pooled(join.shape.width) : temporary(join.shape);
+        is_pooled ? add_pooled(join.shape.width) : room_for(join);
     int64_t column = 0;
     for (const int value : join.values) {
       const int64_t width = graph_.values[value].shape.width;
@@ -189,7 +204,7 @@ class Recorder final : Frame {
     View& view = made_joins_[key_of(join)];
     if (view) return view;
     const auto planned = planned_joins_.find(key_of(join));
-    view = planned != planned_joins_.end() ? planned->second : temporary(join.shape);
+    view = planned != planned_joins_.end() ? planned->second : room_for(join);
     int64_t column = 0;
     for (const int value : join.values) {
       const View place = view.slice(column, views_[value].columns);
@@ -221,9 +236,10 @@ class Recorder final : Frame {
     for (const int value : outputs_) {
       const Shape shape = graph_.values[value].shape;
       View output = views_[value];
+      if (buffer_of(output).home == Home::arena) in_fp32(output);
       if (buffer_of(output).stride != shape.width || buffer_of(output).home != Home::arena)
         copy(output = contiguous(shape), views_[value]);
-      both.push_back(program_.outputs.emplace_back(in_fp32(output)));
+      both.push_back(program_.outputs.emplace_back(output));
       if (trains_) both.push_back(program_.doutputs.emplace_back(contiguous(shape)));
     }
     record({[](const Context&, const Matrix*) {}, both});

@@ -1,11 +1,14 @@
 """The CUDA back end, on the emulator, learns the reference's model however its streams are scheduled."""
 
+import numpy as np
 import pytest
 
 from reference.draws import TEST_PLUGIN, draw_run
 from reference.harness import check_draw, check_steps
-from support import assert_close, assert_identical, merged, read_metrics
+from support import assert_close, assert_identical, merged, read_metrics, write_data
+from support.checkpoints import read_scores
 from support.emulation import ON_CUDA, SCHEDULES, every_layout, settings
+from support.layers import config_of, head, layer, table
 
 PLUGIN = {"type": "plugin", "library": str(TEST_PLUGIN), "options": "0.5 0.25", "label": "click"}
 CROSS = {"model": {"interaction": "cross", "cross": {"layers": 2, "rank": 3}}}
@@ -49,6 +52,32 @@ def test_activations_in_bf16_take_the_reference_steps(emulated, ranks, epilogues
         ranks, 5 * 14, {"train.precision": "bf16", "model.top_mlp": [16, 8]}, network, dim=8
     )
     check_steps(emulated, config, ranks, env=settings(epilogues=epilogues))
+
+
+def test_logits_keep_their_digits_in_bf16_when_they_are_added_or_joined(emulated):
+    offsets = np.linspace(-6, 6, 20, dtype=np.float32)  # where bf16 has steps of up to 1/32
+    labels = {name: np.arange(20) % 2 for name in ("click", "buy")}
+    for name, values in {"train.h5": offsets, "zeros.h5": 0 * offsets}.items():
+        write_data(name, labels=labels, dense={"offset": values}, sparse={"user": np.arange(20)})
+    tables = {"user": table(), "wide": table(dim=1, features=["user"])}
+    layers = {
+        "shifted": layer("add", "offset"),
+        "deep": head("user/user"),
+        "click": layer("add", ["shifted", "deep", "wide/user"]),
+        "after_click": head(["user/user", "shifted"]),
+    }
+    losses = {"click": {"type": "bce"}, "buy": {"type": "bce", "head": ["click", "after_click"]}}
+    model = {"tables": tables, "layers": layers, "losses": losses}
+    emulated.train(config_of(model, ON_CUDA, {"train.precision": "bf16"}))
+
+    def scores(data):
+        emulated.run("predict", "run", "--data", data, "--out", "scores.csv", "--set=runtime.device=cuda")
+        return read_scores("scores.csv")
+
+    shifted, plain = scores("train.h5"), scores("zeros.h5")
+    logit, plain_logit = (np.log(x["click"] / (1 - x["click"])) for x in (shifted, plain))
+    assert logit - plain_logit == pytest.approx(offsets, abs=1e-3)
+    assert shifted["buy"] == pytest.approx(shifted["click"] * shifted["after_click"], rel=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(8))
