@@ -73,7 +73,7 @@ class Recorder final : Frame {
   };
 
   static JoinKey key_of(const Join& join) { return {join.values, join.shape.sequence}; }
-  bool is_feature(int value) const { return graph_.values[value].source == Source::feature; }
+  bool is_feature(size_t value) const { return graph_.values[value].source == Source::feature; }
   const Node& node() const { return graph_.nodes[order_[turn_]]; }
   NodeState& state() { return nodes_[turn_]; }
   const ProgramBuffer& buffer_of(View view) const { return program_.buffers[view.buffer]; }
@@ -83,7 +83,7 @@ class Recorder final : Frame {
   }
 
   View add_buffer(Home home, Shape shape, int64_t stride) {
-    const bool is_bf16 = stores_bf16() && (home == Home::arena ? stride > 1 : home != Home::dense);
+    const bool is_bf16 = stores_bf16() && (home == Home::arena ? shape.width > 1 : home != Home::dense);
     program_.buffers.push_back({.home = home,
                                 .sequence = shape.sequence,
                                 .columns = shape.width,
@@ -139,7 +139,7 @@ class Recorder final : Frame {
     for (const Join* join : joins) place_join(*join);
 
     for (size_t i = 0; i < views_.size(); ++i) {
-      if (graph_.values[i].source != Source::feature) continue;
+      if (!is_feature(i)) continue;
       if (!views_[i]) views_[i] = add_pooled(graph_.values[i].shape.width);
       program_.pooled_columns.push_back(buffer_of(views_[i]).first_column + views_[i].first);
     }
@@ -355,8 +355,7 @@ class Recorder final : Frame {
   void return_gradients() {
     std::vector<View> features;
     for (size_t i = 0; i < views_.size(); ++i) {
-      if (graph_.values[i].source == Source::feature && gradient_in(views_[i]) != views_[i])
-        features.push_back(views_[i]);
+      if (is_feature(i) && gradient_in(views_[i]) != views_[i]) features.push_back(views_[i]);
     }
     std::ranges::sort(features, {}, [](View view) { return std::pair(view.buffer, view.first); });
     turn_ = std::min(bottom_nodes_, order_.size() - 1);

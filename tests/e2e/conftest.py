@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import BUILD, Program
+from support import BUILD, Program, layers, write_data
 from support.converting import Converter
 
 
@@ -25,6 +25,11 @@ def emulated(tmp_path) -> Program:
     if not path.exists():
         pytest.skip("this build has no emulator, which needs the CUDA toolkit's headers")
     return Program(path, tmp_path)
+
+
+@pytest.fixture
+def layer_data():
+    write_data("train.h5", **layers.make_data())
 
 
 @pytest.fixture

@@ -7,20 +7,9 @@ import pytest
 
 from reference.harness import check_run
 from support import merged, write_data
-from support.layers import (
-    SAMPLES,
-    TEXT,
-    config_of,
-    head,
-    layer,
-    make_data,
-    table,
-)
+from support.layers import SAMPLES, TEXT, config_of, head, layer, make_data, table
 
-
-@pytest.fixture(autouse=True)
-def _data():
-    write_data("train.h5", **make_data())
+pytestmark = pytest.mark.usefixtures("layer_data")
 
 
 # Name: (text to replace, its replacement, the line at fault, what the message says).

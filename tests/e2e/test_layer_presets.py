@@ -6,22 +6,11 @@ from pathlib import Path
 import pytest
 import safetensors
 
-from support import assert_identical, merged, read_tensors, write_data
+from support import assert_identical, merged, read_tensors
 from support.checkpoints import STATE
-from support.layers import (
-    BOTTOM,
-    VECTORS,
-    config_of,
-    head,
-    layer,
-    make_data,
-    table,
-)
+from support.layers import BOTTOM, VECTORS, config_of, head, layer, table
 
-
-@pytest.fixture(autouse=True)
-def _data():
-    write_data("train.h5", **make_data())
+pytestmark = pytest.mark.usefixtures("layer_data")
 
 
 TABLES = {"user": table(), "item": table()}

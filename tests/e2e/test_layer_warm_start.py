@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
-from support import assert_close, merged, write_data
-from support.layers import BOTTOM, VECTORS, config_of, head, layer, make_data, predictions, table
+from support import assert_close, merged
+from support.layers import BOTTOM, VECTORS, config_of, head, layer, predictions, table
 
-
-@pytest.fixture(autouse=True)
-def _data():
-    write_data("train.h5", **make_data())
+pytestmark = pytest.mark.usefixtures("layer_data")
 
 
 def reading(kind, inputs, **options):

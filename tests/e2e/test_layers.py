@@ -18,10 +18,7 @@ from support.layers import (
     table,
 )
 
-
-@pytest.fixture(autouse=True)
-def _data():
-    write_data("train.h5", **make_data())
+pytestmark = pytest.mark.usefixtures("layer_data")
 
 
 def test_a_bare_name_is_a_layer_before_a_sparse_feature_before_a_dense_one(embtrain):
