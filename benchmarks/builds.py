@@ -23,6 +23,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/builds"))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument(
+        "--set",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="for the new build alone",
+    )
     options = parser.parse_args()
     old, new = Embtrain(options.old), Embtrain(options.build)
     for name in options.workloads:
@@ -30,8 +38,9 @@ def main() -> None:
         for sharding in options.sharding:
             forced = {"sharding.default.type": sharding, "sharding.default.kernel": options.kernel}
             ranks, settings = (2, forced) if sharding else (None, {})
+            turns = [(old, settings), (new, settings | dict(options.set))]
             rounds = [
-                [build.time(workload, options.steps, ranks, settings).seconds for build in (old, new)]
+                [build.time(workload, options.steps, ranks, own).seconds for build, own in turns]
                 for _ in range(options.rounds)
             ]
             before, after = (1e3 * min(times) for times in zip(*rounds, strict=True))

@@ -6,7 +6,7 @@ target_compile_definitions(doctest_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
 target_compile_options(doctest_main PUBLIC -O0)
 
 # One program for each folder of unit tests: tests/config/*.cpp become test_config.
-foreach(area base checkpoint comm config convert data embedding eval export formats kernels nn optim plan)
+foreach(area base checkpoint comm config convert data embedding engine eval export formats kernels nn optim plan)
   file(GLOB sources CONFIGURE_DEPENDS ${area}/*.cpp)
   if(sources)
     add_executable(test_${area} ${sources})

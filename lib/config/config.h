@@ -17,6 +17,7 @@ namespace embtrain {
 enum class ShardingType : uint8_t { data_parallel, table_wise, row_wise, column_wise, table_row_wise, grid };
 enum class Kernel : uint8_t { fused, dense };
 enum class DeviceType : uint8_t { cpu, cuda };
+enum class TileLookup : uint8_t { all, none };
 
 constexpr auto names_of(Precision) { return name_list("fp32", "tf32", "bf16"); }
 constexpr auto names_of(ShardingType) {
@@ -24,6 +25,7 @@ constexpr auto names_of(ShardingType) {
 }
 constexpr auto names_of(Kernel) { return name_list("fused", "dense"); }
 constexpr auto names_of(DeviceType) { return name_list("cpu", "cuda"); }
+constexpr auto names_of(TileLookup) { return name_list("all", "none"); }
 
 // The forms of MetricChoice and Interval.
 struct MetricName {};
@@ -158,6 +160,7 @@ struct ShardingConfig {
 struct RuntimeConfig {
   std::optional<DeviceType> device;
   std::optional<int> threads, reader_threads;
+  std::optional<TileLookup> tile_lookup;
   std::optional<int64_t> micro_batch_size;
   std::optional<int> ranks_per_node;
   std::optional<int64_t> memory;  // bytes
@@ -170,6 +173,10 @@ struct RuntimeConfig {
         "For each rank; `auto` shares a node's cores among its ranks");
     key("reader_threads", reader_threads, Or{Count{1, kMaxThreads}},
         "That read data for each rank; `auto` is 1 on a CPU, and as many as a GPU needs");
+    key("tile_lookup", tile_lookup, Or{choice_of<TileLookup>()},
+        "Whether a CPU looks up `all` bags or `none` inside a small network's [tiles](training.md#tiles); "
+        "`auto` times both")
+        .written_if(tile_lookup.has_value());
     key("micro_batch_size", micro_batch_size, Or{Count{1, kMaxBatchSize}},
         "The most samples that a rank takes at once, in whole blocks. A step accumulates as many "
         "micro-batches as it needs");

@@ -1,6 +1,7 @@
 #include "lib/embedding/output_dist.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 namespace embtrain {
@@ -78,6 +79,15 @@ void OutputDist::use_slots(size_t list, const Row* for_gradients, const Row* for
   if (gradients_[list].lookup != kNone) lookups_[gradients_[list].lookup].rows = for_lookup;
 }
 
+void OutputDist::defer_lookups() {
+  const auto is_in_pooled = [&](const BagList& list) {
+    const std::less<const float*> before;
+    return !before(list.vectors.data, pooled_.data) && before(list.vectors.data, pooled_.row(1));
+  };
+  std::ranges::copy_if(lookups_, std::back_inserter(deferred_), is_in_pooled);
+  std::erase_if(lookups_, is_in_pooled);
+}
+
 void OutputDist::start_forward(std::span<const TableShard> shards) {
   ops_.pool(shards, lookups_);
   if (routing_.sums_within_nodes()) {
@@ -91,7 +101,7 @@ void OutputDist::start_forward(std::span<const TableShard> shards) {
 void OutputDist::finish_forward() {
   if (routing_.crosses_ranks()) to_samples_.finish(Direction::forward);
   ops_.assemble(arrived_.wholes, arrived_.pieces);
-  round_vectors();
+  if (deferred_.empty()) round_vectors();
   ops_.expand_repeats(repeats_);
 }
 
@@ -146,6 +156,7 @@ void OutputDist::place_features(const InputDist& ids) {
 
 void OutputDist::place_blocks(const InputDist& ids) {
   lookups_.clear();
+  deferred_.clear();
   gradients_.clear();
   for_replicas_.clear();
   relayed_.clear();

@@ -39,6 +39,11 @@ class OutputDist {
   Row* reserve_slots(size_t count) { return slots_.reserve(count); }
   void use_slots(size_t list, const Row* for_gradients, const Row* for_lookup);
 
+  // After use_slots(), takes the lists that go straight into pooled() out of the lookup. If there are any,
+  // the caller pools them after finish_forward, and under bf16 rounds all vectors().
+  void defer_lookups();
+  std::span<const BagList> deferred() const { return deferred_; }
+
   // All four are collective. `shards` has one entry for each table.
   void start_forward(std::span<const TableShard> shards);
   void finish_forward();
@@ -83,7 +88,7 @@ class OutputDist {
   std::vector<Matrix> destinations_;
   std::vector<Matrix> looked_up_;  // by feature: its destination, or the vectors of its distinct ids
   std::vector<Repeats> repeats_;
-  std::vector<BagList> lookups_;
+  std::vector<BagList> lookups_, deferred_;
   std::vector<GradientList> gradients_;
   Assemblies relayed_, arrived_, for_replicas_;
 };

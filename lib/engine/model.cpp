@@ -50,11 +50,12 @@ std::vector<LiveTensor> Model::fixed_tensors() const {
   return registry;
 }
 
-void Model::start_forward(Pipeline& pipeline, OutputDist& output_dist) {
+void Model::start_forward(Pipeline& pipeline, OutputDist& output_dist, bool defers_lookups) {
   pipeline.share_next_counts();
   profiler.time(Stage::lookup, [&] {
     output_dist.place(pipeline.current().ids);
     keyed.resolve(output_dist);
+    if (defers_lookups) output_dist.defer_lookups();
     output_dist.start_forward(shards);
   });
   pipeline.prefetch();

@@ -33,8 +33,8 @@ class Model {
   // Those that are not of keyed tables.
   std::vector<LiveTensor> fixed_tensors() const;
 
-  // The lookup of the pipeline's current micro-batch, into the given room.
-  void start_forward(Pipeline& pipeline, OutputDist& output_dist);
+  // The lookup of the pipeline's current micro-batch, into the given room. See OutputDist::defer_lookups.
+  void start_forward(Pipeline& pipeline, OutputDist& output_dist, bool defers_lookups = false);
   void finish_forward(const MicroBatch& micro_batch, OutputDist& output_dist, Network& runner,
                       const std::optional<Training>& training);
 

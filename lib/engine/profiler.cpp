@@ -35,6 +35,12 @@ Profiler::Scope::~Scope() {
   if (stage_ == Stage::step) ++profiler_.steps_;
 }
 
+void Profiler::add_nested(Stage stage, double seconds) {
+  if (!timing_) return;
+  seconds_[static_cast<size_t>(stage)] += seconds;
+  timed_ += seconds;
+}
+
 void Profiler::start_exchange(Channel channel, std::span<const Transfer> sends,
                               std::span<const Transfer> receives, Stream after) {
   time(Stage::exchange, [&] { devices_.collectives.start_exchange(channel, sends, receives, after); });

@@ -50,6 +50,9 @@ class Profiler final : public Collectives {
     if (timing_) devices_.device.host_wait_all();
   }
 
+  // Gives another stage some of the running one's time, for work in which the two alternate.
+  void add_nested(Stage stage, double seconds);
+
   void set_timing(bool timing) { timing_ = timing; }
   // Collective. Writes a trace for Perfetto, and returns on rank 0 a table of each rank's time per stage.
   std::string report(const std::string& trace_path) const;

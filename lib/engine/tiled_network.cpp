@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/base/stopwatch.h"
+
 namespace embtrain {
 
 TiledNetwork::Worker::Worker(const Model& model, const Config& config, const std::vector<std::string>& labels,
@@ -33,6 +35,7 @@ TiledNetwork::TiledNetwork(Model& model, const Config& config, const std::vector
 void TiledNetwork::run(const MicroBatch& micro_batch, const OutputDist& vectors, const Training& training) {
   const Inputs inputs{micro_batch, vectors, training};
   const auto threads = static_cast<int>(workers_.size());
+  for (Worker& worker : workers_) worker.pool.set_lists(model_.shards, vectors.deferred());
   for (const Subtree& subtree : training.sums.subtrees) {
     const int64_t step = tiles_.task_blocks(subtree.count, threads), tasks = divide_up(subtree.count, step);
     const auto task = [&](int64_t index, int thread) {
@@ -46,6 +49,7 @@ void TiledNetwork::run(const MicroBatch& micro_batch, const OutputDist& vectors,
     for (size_t i = 0; i < worker.loss_sums.size(); ++i)
       monitor_.loss_sums()[i] += std::exchange(worker.loss_sums[i], {});
     monitor_.control()->fault = std::min(monitor_.control()->fault, worker.control.fault);
+    model_.profiler.add_nested(Stage::lookup, std::exchange(worker.lookup_seconds, 0) / threads);
   }
 }
 
@@ -67,6 +71,7 @@ void TiledNetwork::run_tile(Worker& worker, const Inputs& inputs, int64_t first,
   const MicroBatch& micro_batch = inputs.micro_batch;
   const BatchPlace& place = micro_batch.batch.place;
   slice_vectors(worker, inputs, first, samples);
+  look_up(worker, inputs.vectors, first, samples);
   Training training = inputs.training;
   training.place.first_sample += first;
   training.gradients = worker.stack.data();
@@ -88,6 +93,14 @@ void TiledNetwork::run_tile(Worker& worker, const Inputs& inputs, int64_t first,
   monitor_.list_checks(worker.vectors, worker.checks);
   worker.backend->check_finite(worker.checks, &worker.control);
   network.run(Phase::backward_bottom);
+}
+
+void TiledNetwork::look_up(Worker& worker, const OutputDist& vectors, int64_t first, int64_t samples) const {
+  if (vectors.deferred().empty()) return;
+  const Stopwatch clock;
+  worker.pool.pool(first, samples);
+  if (model_.precision == Precision::bf16) worker.backend->round_to_bf16(worker.vectors);
+  worker.lookup_seconds += clock.seconds();
 }
 
 // A tile's offsets begin at 0 again.

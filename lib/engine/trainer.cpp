@@ -1,5 +1,6 @@
 #include "lib/engine/trainer.h"
 
+#include "lib/base/stopwatch.h"
 #include "lib/engine/gradient_file.h"
 
 namespace embtrain {
@@ -22,6 +23,7 @@ Trainer::Trainer(Model& model, const Config& config)
       dense_gradients_(model.devices, model.plan, model.graph.gradient_count),
       table_optimizer_(model.devices, config.model.tables, config.optimizer, model.plan, model.shards),
       monitor_(model, config.model),
+      lookup_trial_(config.runtime.tile_lookup),
       constant_loss_(config) {
   for (size_t i = 0; i < model.graph.retrievals.size(); ++i) {
     if (model.graph.retrievals[i].shared_negatives > 0) negatives_.emplace_back(model, config, i);
@@ -37,6 +39,7 @@ void Trainer::step(Pipeline& pipeline, const StepOptions& options) {
   const AbandonOnThrow guard(model_.devices.world);
   const Profiler::Scope scope(model_.profiler, Stage::step);
   const BatchPlace first = pipeline.current().batch.place;
+  const Stopwatch clock;
   monitor_.begin_step();
   model_.keyed.begin(true);
   for (SharedNegatives& negatives : negatives_)
@@ -47,6 +50,7 @@ void Trainer::step(Pipeline& pipeline, const StepOptions& options) {
     accumulate(pipeline);
   }
   model_.profiler.time(Stage::update, [&] { update(options); });
+  lookup_trial_.end_step(clock.seconds());
   pipeline.release();
   monitor_.end_step(first, options.measured,
                     options.measured ? measure_zero_shares(model_, config_) : ZeroShares(),
@@ -60,7 +64,7 @@ void Trainer::accumulate(Pipeline& pipeline) {
   OutputDist& vectors = model_.output_dists.at(place.micro_batch);
   Profiler& profiler = model_.profiler;
 
-  model_.start_forward(pipeline, vectors);
+  model_.start_forward(pipeline, vectors, tiled_ && lookup_trial_.in_tiles());
   if (model_.keyed.failure()) monitor_.fail_step(model_.keyed.failure());
   table_optimizer_.add_micro_batch(vectors.gradients());
   if (place.micro_batch + 1 == place.micro_batches)
@@ -96,7 +100,7 @@ void Trainer::run_whole(const MicroBatch& micro_batch, OutputDist& vectors, cons
   });
 }
 
-// A profile counts the tiles' whole way as backward.
+// A profile counts the tiles' forward as backward too.
 void Trainer::run_tiled(const MicroBatch& micro_batch, OutputDist& vectors, const Training& training) {
   model_.profiler.time(Stage::lookup, [&] { vectors.finish_forward(); });
   model_.profiler.time(Stage::dense_backward, [&] {

@@ -8,6 +8,7 @@
 #include "lib/engine/candidates.h"
 #include "lib/engine/constant_loss.h"
 #include "lib/engine/dense_gradients.h"
+#include "lib/engine/lookup_trial.h"
 #include "lib/engine/step_monitor.h"
 #include "lib/engine/tiled_network.h"
 #include "lib/nn/losses/losses.h"
@@ -47,6 +48,7 @@ class Trainer {
   std::vector<RetrievalInputs> retrievals_;
   StepMonitor monitor_;
   std::optional<TiledNetwork> tiled_;
+  LookupTrial lookup_trial_;
   ConstantLoss constant_loss_;
 };
 

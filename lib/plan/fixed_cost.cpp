@@ -9,7 +9,6 @@
 #include "lib/plan/gradient_slots.h"
 #include "lib/plan/job.h"
 #include "lib/plan/sizes.h"
-#include "lib/plan/tiles.h"
 
 namespace embtrain {
 namespace {
@@ -104,9 +103,7 @@ void add_dense_sum(const Job& job, const StepBlocks& step, Cost& cost) {
 // With tiles, only evaluation touches the activations of a whole micro-batch.
 void add_activations(const Job& job, const StepBlocks& step, Cost& cost) {
   const int threads = job.cluster.threads;
-  const Tiles tiles = job.on_gpu() ? Tiles{}
-                                   : choose_tiles(job.config.model, job.graph, job.program, step.block_size,
-                                                  step.micro_batch_size, threads);
+  const Tiles tiles = job.tiles(step.micro_batch_size);
   if (tiles.blocks == 0 || job.statistics.eval_samples > 0)
     cost[MemoryItem::activations] = activation_bytes(job, step.micro_batch_size, job.on_gpu());
   if (tiles.blocks == 0) return add_block_gradients(job, step, cost);

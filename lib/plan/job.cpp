@@ -30,6 +30,12 @@ Job::Job(const Config& resolved, const Cluster& hardware, const DataStatistics& 
       block_size(choose_block_size(config, ranks)),
       share(std::min(blocks(block_size).share() * block_size, config.train.batch_size)) {}
 
+Tiles Job::tiles(int64_t micro_batch_size) const {
+  if (on_gpu()) return {};
+  return choose_tiles(config.model, graph, program, blocks(micro_batch_size).block_size, micro_batch_size,
+                      cluster.threads);
+}
+
 double Job::ids_per_sample(const Feature& feature) const {
   const double ids =
       statistics.features.at({config.model.tables[feature.table].name, feature.name}).ids_per_sample;

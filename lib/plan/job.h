@@ -9,6 +9,7 @@
 #include "lib/nn/program.h"
 #include "lib/plan/cluster.h"
 #include "lib/plan/cost.h"
+#include "lib/plan/tiles.h"
 
 namespace embtrain {
 
@@ -33,6 +34,8 @@ struct Job {
   StepBlocks blocks(int64_t micro_batch_size) const {
     return {config.train.batch_size, std::min(block_size, micro_batch_size), ranks, micro_batch_size};
   }
+
+  Tiles tiles(int64_t micro_batch_size) const;
 
   // On average, after max_length.
   double ids_per_sample(const Feature& feature) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/base/log.h"
+#include "lib/base/text.h"
 #include "lib/nn/arena.h"
 
 namespace embtrain {
@@ -54,6 +56,15 @@ Tiles choose_tiles(const ModelConfig& config, const Graph& graph, const Program&
     return {};
   const int64_t cached = kTileFloats / (block_size * floats_of_sample(graph, program));
   return {power_below(std::min(cached, blocks / (threads > 1 ? 2 * threads : 1)))};
+}
+
+void warn_of_missing_tiles(const Config& config, Tiles tiles) {
+  if (config.runtime.tile_lookup != TileLookup::all || tiles.blocks > 0) return;
+  warn(
+      "{} has no effect, as this job has no tiles. They need a CPU, at most {} dense parameters, two blocks "
+      "of a "
+      "micro-batch for each thread, and no retrieval or plugin loss.",
+      config.locate("runtime.tile_lookup"), format_count(kMostParameters));
 }
 
 }  // namespace embtrain

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lib/config/model_config.h"
+#include "lib/config/config.h"
 #include "lib/nn/program.h"
 
 namespace embtrain {
@@ -22,5 +22,7 @@ struct Tiles {
 
 Tiles choose_tiles(const ModelConfig& config, const Graph& graph, const Program& program, int64_t block_size,
                    int64_t micro_batch_size, int threads);
+
+void warn_of_missing_tiles(const Config& config, Tiles tiles);
 
 }  // namespace embtrain

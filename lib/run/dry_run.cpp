@@ -117,6 +117,7 @@ std::string dry_run(const Config& config, const RuntimeConfig& runtime, const Dr
   const Plan plan = make_plan(resolved, cluster, statistics);
   const Job job(resolved, cluster, statistics);
   note_block_size(resolved, plan);
+  warn_of_missing_tiles(resolved, job.tiles(plan.micro_batch_size));
   note_large_catalogues(job.graph, resolved);
 
   if (!request.out.empty() && world.is_first()) {

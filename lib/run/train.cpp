@@ -282,6 +282,7 @@ bool try_to_train(const TrainRequest& request, const Config& given, StopRequests
   state.recipes = std::move(recipes);
   state.sketch = std::move(sketch);
   const Job job(config, session.devices.cluster(), statistics);
+  warn_of_missing_tiles(config, job.tiles(session.plan.micro_batch_size));
   const Estimate need = estimate(job, session.plan);
   session.model.keyed.set_spare_bytes(spare_bytes(job.cluster, need, world.rank()));
   start.save_buffer_bytes =

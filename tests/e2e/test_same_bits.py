@@ -75,10 +75,18 @@ def test_tiles_and_reader_threads_give_the_bits_of_whole_operations(embtrain, pr
     learning = {"train": {"precision": precision, "block_size": 2}}
     # A micro-batch of one block is not cut into tiles.
     whole = results(embtrain, learning, {"runtime": {"micro_batch_size": 2, "threads": 1}})
-    for threads in (1, 2, 5):
-        assert (
-            results(embtrain, learning, {"runtime": {"threads": threads, "reader_threads": threads}}) == whole
-        )
+    for threads, lookup in [(1, "all"), (2, "none"), (2, "auto"), (5, "all")]:
+        runtime = {"threads": threads, "reader_threads": threads, "tile_lookup": lookup}
+        assert results(embtrain, learning, {"runtime": runtime}) == whole
+
+
+@pytest.mark.parametrize(("sharding", "kernel"), PAIRS)
+def test_so_does_the_lookup_in_tiles_under_every_sharding(embtrain, sharding, kernel):
+    learning = {"train": {"precision": "bf16", "block_size": 2}}
+    tiled = layout(sharding, kernel, ranks_per_node=2, threads=1, micro_batch_size=16, tile_lookup="all")
+    assert results(embtrain, learning, tiled, ranks=3) == results(
+        embtrain, learning, {"runtime.tile_lookup": "none"}
+    )
 
 
 @pytest.mark.parametrize("interaction", ["cross", "dot"])

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "kernels/cpu/tile_pool.h"
 #include "tests/kernels/support.h"
 
 namespace embtrain::test {
@@ -134,6 +135,54 @@ TEST_CASE("pool sums the weighted rows of every width and type in one call") {
   for (size_t list = 0; list < lists.size(); ++list) {
     CAPTURE(list);
     CHECK_CLOSE(outputs[list].get(), expected[list], 3e-6);
+  }
+}
+
+TEST_CASE("a CPU pools tiles of every width and type to the same bits, and writes no other bags") {
+  if (!backend().is_host()) return;
+  constexpr int64_t kRows = 23, kBags = 90, kFirst = 2, kEnd = 87;
+  Draws draws(3);
+  std::deque<Elements> tables;
+  std::deque<DeviceBags> inputs;
+  std::deque<TestMatrix> whole, tiled;
+  std::vector<TableShard> shards;
+  std::vector<BagList> whole_lists, tiled_lists;
+  std::vector<Values> expected;
+  for (const BagShape shape :
+       {BagShape{kBags, 0}, BagShape{kBags, 0, true}, BagShape{kBags, 2}, BagShape{kBags, 70, true}}) {
+    for (const ElementType type : kTypes) {
+      for (const int64_t width : {1, 3, 16, 32, 64, 128, 260}) {
+        Values table = draws.reals(kRows * width);
+        for (double& value : table) value = round_to(type, value);
+        shards.push_back({.weights = tables.emplace_back(type, table).data(),
+                          .type = type,
+                          .region = {.rows = kRows, .columns = width},
+                          .dim = width});
+        const Bags bags = draw_bags(draws, shape, kRows);
+        const DeviceBags& input = inputs.emplace_back(bags);
+        const Placement placement = kPlacements[shards.size() % 2];
+        whole_lists.push_back(
+            input.list(shards.size() - 1, whole.emplace_back(kBags, width, placement).view()));
+        tiled_lists.push_back(
+            input.list(shards.size() - 1, tiled.emplace_back(kBags, width, draws, placement).view()));
+        expected.push_back(pooled(table, width, bags));
+      }
+    }
+  }
+  backend().pool(shards, whole_lists);
+  cpu::TilePool tiles;
+  tiles.set_lists(shards, tiled_lists);
+  tiles.pool(kFirst + 1, kEnd - kFirst - 1);  // more rows than are listed at once
+  tiles.pool(kFirst, 1);
+  tiles.pool(kEnd, 0);
+  for (size_t list = 0; list < shards.size(); ++list) {
+    CAPTURE(list);
+    const Values sums = whole[list].get();
+    CHECK_CLOSE(sums, expected[list], 3e-6);
+    Values wanted = tiled[list].initial();
+    const int64_t width = shards[list].dim;
+    std::copy(sums.begin() + kFirst * width, sums.begin() + kEnd * width, wanted.begin() + kFirst * width);
+    CHECK_SAME(tiled[list].get(), wanted);
   }
 }
 
