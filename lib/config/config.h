@@ -175,8 +175,7 @@ struct RuntimeConfig {
         "That read data for each rank; `auto` is 1 on a CPU, and as many as a GPU needs");
     key("tile_lookup", tile_lookup, Or{choice_of<TileLookup>()},
         "Whether a CPU looks up `all` bags or `none` inside a small network's [tiles](training.md#tiles); "
-        "`auto` times both")
-        .written_if(tile_lookup.has_value());
+        "`auto` times both");
     key("micro_batch_size", micro_batch_size, Or{Count{1, kMaxBatchSize}},
         "The most samples that a rank takes at once, in whole blocks. A step accumulates as many "
         "micro-batches as it needs");

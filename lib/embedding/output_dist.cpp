@@ -80,12 +80,16 @@ void OutputDist::use_slots(size_t list, const Row* for_gradients, const Row* for
 }
 
 void OutputDist::defer_lookups() {
-  const auto is_in_pooled = [&](const BagList& list) {
-    const std::less<const float*> before;
-    return !before(list.vectors.data, pooled_.data) && before(list.vectors.data, pooled_.row(1));
-  };
-  std::ranges::copy_if(lookups_, std::back_inserter(deferred_), is_in_pooled);
-  std::erase_if(lookups_, is_in_pooled);
+  const auto is_deferred = [&](const BagList& list) { return is_in_pooled(list.vectors); };
+  std::ranges::copy_if(lookups_, std::back_inserter(deferred_), is_deferred);
+  std::erase_if(lookups_, is_deferred);
+  sequences_ = looked_up_;
+  std::erase_if(sequences_, [&](const Matrix& vectors) { return is_in_pooled(vectors); });
+}
+
+bool OutputDist::is_in_pooled(const Matrix& vectors) const {
+  const std::less<const float*> before;
+  return !before(vectors.data, pooled_.data) && before(vectors.data, pooled_.row(1));
 }
 
 void OutputDist::start_forward(std::span<const TableShard> shards) {
@@ -101,17 +105,17 @@ void OutputDist::start_forward(std::span<const TableShard> shards) {
 void OutputDist::finish_forward() {
   if (routing_.crosses_ranks()) to_samples_.finish(Direction::forward);
   ops_.assemble(arrived_.wholes, arrived_.pieces);
-  if (deferred_.empty()) round_vectors();
+  round_vectors(deferred_.empty() ? looked_up_ : sequences_);  // before their repeats are weighted
   ops_.expand_repeats(repeats_);
 }
 
-void OutputDist::round_vectors() {
-  if (precision_ == Precision::bf16 && device_.is_host()) device_.round_to_bf16(looked_up_);
+void OutputDist::round_vectors(std::span<const Matrix> vectors) {
+  if (precision_ == Precision::bf16 && device_.is_host()) device_.round_to_bf16(vectors);
 }
 
 void OutputDist::start_backward() {
   ops_.sum_repeats(repeats_);
-  round_vectors();
+  round_vectors(looked_up_);
   ops_.distribute(arrived_.wholes, arrived_.pieces);
   ops_.distribute(for_replicas_.wholes, for_replicas_.pieces);
   if (routing_.crosses_ranks()) to_samples_.start(Direction::backward);

@@ -40,7 +40,7 @@ class OutputDist {
   void use_slots(size_t list, const Row* for_gradients, const Row* for_lookup);
 
   // After use_slots(), takes the lists that go straight into pooled() out of the lookup. If there are any,
-  // the caller pools them after finish_forward, and under bf16 rounds all vectors().
+  // the caller pools them after finish_forward, and under bf16 rounds the vectors() of all bags.
   void defer_lookups();
   std::span<const BagList> deferred() const { return deferred_; }
 
@@ -73,7 +73,8 @@ class OutputDist {
   void place_sent(int link_index, const IdList& list);
   Matrix destination(const Link& link) const;
   bool is_direct(const Link& link, int source) const;
-  void round_vectors();
+  bool is_in_pooled(const Matrix& vectors) const;
+  void round_vectors(std::span<const Matrix> vectors);
 
   Device& device_;
   EmbeddingOps& ops_;
@@ -87,6 +88,7 @@ class OutputDist {
 
   std::vector<Matrix> destinations_;
   std::vector<Matrix> looked_up_;  // by feature: its destination, or the vectors of its distinct ids
+  std::vector<Matrix> sequences_;  // those of looked_up_ that are not in pooled_
   std::vector<Repeats> repeats_;
   std::vector<BagList> lookups_, deferred_;
   std::vector<GradientList> gradients_;

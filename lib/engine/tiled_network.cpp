@@ -99,17 +99,18 @@ void TiledNetwork::look_up(Worker& worker, const OutputDist& vectors, int64_t fi
   if (vectors.deferred().empty()) return;
   const Stopwatch clock;
   worker.pool.pool(first, samples);
-  if (model_.precision == Precision::bf16) worker.backend->round_to_bf16(worker.vectors);
+  if (model_.precision == Precision::bf16) worker.backend->round_to_bf16(worker.pooled);
   worker.lookup_seconds += clock.seconds();
 }
 
 // A tile's offsets begin at 0 again.
 void TiledNetwork::slice_vectors(Worker& worker, const Inputs& inputs, int64_t first, int64_t samples) const {
   worker.vectors.clear();
+  worker.pooled.clear();
   for (size_t i = 0; i < worker.offsets.size(); ++i) {
     const Matrix& all = inputs.vectors.vectors()[i];
     if (!model_.graph.features[i].is_sequence()) {
-      worker.vectors.push_back(all.row_range(first, samples));
+      worker.vectors.push_back(worker.pooled.emplace_back(all.row_range(first, samples)));
       continue;
     }
     const uint32_t* offsets = inputs.micro_batch.ids.host_offsets()[i] + first;

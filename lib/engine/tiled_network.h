@@ -38,7 +38,7 @@ class TiledNetwork {
     StepControl control;
     double lookup_seconds = 0;
     // Of a tile.
-    std::vector<Matrix> vectors;
+    std::vector<Matrix> vectors, pooled;  // of all features, and of those that are no sequences
     std::vector<std::vector<uint32_t>> offsets;
     std::vector<const uint32_t*> offset_pointers;
     std::vector<FiniteCheck> checks;

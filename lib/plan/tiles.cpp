@@ -62,8 +62,7 @@ void warn_of_missing_tiles(const Config& config, Tiles tiles) {
   if (config.runtime.tile_lookup != TileLookup::all || tiles.blocks > 0) return;
   warn(
       "{} has no effect, as this job has no tiles. They need a CPU, at most {} dense parameters, two blocks "
-      "of a "
-      "micro-batch for each thread, and no retrieval or plugin loss.",
+      "of a micro-batch for each thread, and no retrieval or plugin loss.",
       config.locate("runtime.tile_lookup"), format_count(kMostParameters));
 }
 

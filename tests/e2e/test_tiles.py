@@ -9,7 +9,10 @@ import pytest
 from support import merged, random_bags, small_config, small_data, write_data
 from support.emulation import ON_CUDA
 
-IN_TILES = {"runtime": {"tile_lookup": "all", "threads": 2}, "train": {"batch_size": 100, "block_size": 4}}
+IN_TILES = {
+    "runtime": {"device": "cpu", "tile_lookup": "all", "threads": 2},
+    "train": {"batch_size": 100, "block_size": 4},
+}
 BY_TABLE = merged(IN_TILES, {"runtime.tile_lookup": "none"})
 
 
@@ -18,16 +21,18 @@ def _data():
     rng, samples = np.random.default_rng(3), 333
     tags = random_bags(rng, samples, 30)
     tags["weights"] = rng.random(len(tags["values"])).astype(np.float32)
-    write_data("train.h5", **merged(small_data(samples), {"sparse.tags": tags}))
+    write_data("train.h5", **merged(small_data(samples), {"sparse.tags": tags, "sparse.history": tags}))
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_weights_means_keys_and_mixed_rows_give_the_same_bits_in_tiles(embtrain, precision, ranks):
+def test_weights_means_keys_sequences_and_mixed_rows_give_the_same_bits_in_tiles(embtrain, precision, ranks):
     tables = {
         "user": {"rows": None, "keyed": {"capacity": 15, "admit_after": 2}},
         "item": {"dim": 3, "dtype": "bf16", "features": [{"name": "item", "pooling": "mean"}]},
         "tags": {"rows": 30, "dim": 64},
+        # Its rows are rounded before they are weighted.
+        "history": {"rows": 30, "features": [{"name": "history", "pooling": "attention", "query": "user"}]},
     }
     model = {"model": {"interaction": "concat", "tables": tables}, "train.precision": precision}
     fingerprints = [
